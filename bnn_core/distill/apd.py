@@ -1,0 +1,164 @@
+"""Adversarial posterior distillation (Wang et al.): a WGAN with gradient penalty that generates whole networks."""
+
+import copy
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
+
+from .. import batches, checks
+from ..ensembles import Ensemble, Network, NetworkSource
+from ..randomness import derive, new_seed, seeded
+from ..training import DivergenceError, adam
+
+MAX_BYTES = 2**32
+
+
+def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Linear(inputs, hidden),
+        nn.LeakyReLU(0.2),
+        nn.Linear(hidden, hidden),
+        nn.LeakyReLU(0.2),
+        nn.Linear(hidden, outputs),
+    )
+
+
+class WeightGenerator(NetworkSource):
+    """The posterior w = m + s * G(z), z ~ N(0, I), over the parameters of a copy of `net`.
+
+    It is centred: m and s are the samples' mean and sd, and the GAN learns only the deviations. So it
+    predicts well before any training, and must be judged against the network m alone (`mean_network`).
+    """
+
+    scale: Tensor
+
+    def __init__(self, net: nn.Module, hidden: int = 100) -> None:
+        super().__init__()
+        self.mean_network, self.hidden = copy.deepcopy(net), hidden
+        centre = parameters_to_vector(net.parameters()).detach()
+        self.register_buffer("scale", torch.zeros_like(centre))
+        self.generator = _mlp(hidden, hidden, len(centre)).to(centre)
+
+    def deviations(self, count: int) -> Tensor:
+        """G(z) for `count` draws of z."""
+        return self.generator(torch.randn(count, self.hidden, dtype=self.scale.dtype, device=self.scale.device))
+
+    def network(self, draw: int, samples: int) -> Network:
+        net = copy.deepcopy(self.mean_network)
+        with torch.no_grad():
+            _assign(net, parameters_to_vector(net.parameters()) + self.scale * self.deviations(1)[0])
+        return lambda x: batches.call(net, x)
+
+
+def _assign(net: nn.Module, vector: Tensor) -> None:
+    parameters = list(net.parameters())
+    for w, values in zip(parameters, vector.split([p.numel() for p in parameters]), strict=True):
+        w.detach().copy_(values.view(w.shape))
+
+
+class APD:
+    """Trains `model`, a `WeightGenerator`, on samples of `net`.
+
+    Offline, `fit(bank, steps)` learns a fixed bank. Online, as an observer of a chain, it holds every
+    `thin`-th sample in a window of the last `batch_size`, and takes one step on each once the window is full.
+    A step is `critic_steps` updates of the critic and one of the generator, by Adam at `lr`.
+
+    The generator and the critic each have `hidden` times the network's weights. If training them would
+    take more than `max_bytes` (4 GiB), it refuses.
+    """
+
+    def __init__(
+        self,
+        net: nn.Module,
+        *,
+        hidden: int = 100,
+        batch_size: int = 16,
+        critic_steps: int = 5,
+        lr: float = 1e-4,
+        gradient_penalty: float = 10.0,
+        thin: int = 1,
+        max_bytes: int = MAX_BYTES,
+        seed: int | None = None,
+    ) -> None:
+        for name, value in (("hidden", hidden), ("critic_steps", critic_steps), ("thin", thin)):
+            checks.count(name, value)
+        checks.count("batch_size", batch_size, least=2)
+        checks.positive("lr", lr)
+        self.check_size(net, hidden=hidden, batch_size=batch_size, max_bytes=max_bytes)
+        self.seed = new_seed() if seed is None else seed
+        with seeded(self.seed):
+            self.model = WeightGenerator(net, hidden)
+            self.critic = _mlp(len(self.model.scale), hidden, 1).to(self.model.scale)
+        self._generator_adam = adam(self.model.generator, lr, betas=(0.5, 0.9))
+        self._critic_adam = adam(self.critic, lr, betas=(0.5, 0.9))
+        self.batch_size, self.critic_steps, self.gradient_penalty = batch_size, critic_steps, gradient_penalty
+        self.thin, self.seen, self.steps = thin, 0, 0
+        self._window: deque[Tensor] = deque(maxlen=batch_size)
+
+    @staticmethod
+    def check_size(net: nn.Module, *, hidden: int = 100, batch_size: int = 16, max_bytes: int = MAX_BYTES) -> None:
+        """Raise `MemoryError` unless both networks fit, with their gradients, Adam's moments and working copies."""
+        needed = sum(p.nbytes for p in net.parameters()) * (10 * hidden + 8 * batch_size)
+        if needed > max_bytes:
+            raise MemoryError(
+                f"APD with hidden size {hidden} would need about {needed / 2**30:.1f} GiB ({needed:,} bytes) for "
+                f"this network, and max_bytes allows {max_bytes / 2**30:.1f} GiB"
+            )
+
+    def fit(self, bank: Ensemble, steps: int) -> WeightGenerator:
+        """Offline APD."""
+        checks.count("steps", steps)
+        checks.count("the number of samples in the bank", bank.default_samples(), least=2)
+        real = self._standardise([self._vector(member) for member in bank.members], bank.members[-1])
+        for _ in range(steps):
+            self._step(real)
+        return self.model
+
+    def observe(self, net: nn.Module, x: Any = None, y: Tensor | None = None) -> None:
+        """Online APD."""
+        self.seen += 1
+        if self.seen % self.thin == 0:
+            self._window.append(self._vector(net))
+            if len(self._window) == self.batch_size:
+                self._step(self._standardise(list(self._window), net))
+
+    def _vector(self, net: nn.Module) -> Tensor:
+        ours, theirs = ([tuple(p.shape) for p in n.parameters()] for n in (self.model.mean_network, net))
+        if ours != theirs:
+            raise ValueError(f"APD was built for weights of shapes {ours}, but the teacher's are {theirs}")
+        return parameters_to_vector(net.parameters()).detach()
+
+    def _standardise(self, vectors: Sequence[Tensor], latest: nn.Module) -> Tensor:
+        """Centre the generator on these samples, and return their standardised deviations."""
+        samples = torch.stack(list(vectors))
+        samples -= (mean := samples.mean(0))
+        self.model.scale = samples.square().mean(0).sqrt()
+        self.model.mean_network.load_state_dict(latest.state_dict())  # for its buffers
+        _assign(self.model.mean_network, mean)
+        return samples.div_(self.model.scale.clamp(min=1e-12))
+
+    def _step(self, samples: Tensor) -> None:
+        self.steps += 1
+        n = self.batch_size
+        with seeded(derive(self.seed, self.steps)):
+            for _ in range(self.critic_steps):
+                real = samples[torch.randint(len(samples), (n,))]
+                with torch.no_grad():
+                    fake = self.model.deviations(n)
+                between = real.lerp(fake, torch.rand_like(real[:, :1])).requires_grad_()
+                (slope,) = torch.autograd.grad(self.critic(between).sum(), between, create_graph=True)
+                on_fake, on_real = self.critic(torch.cat([fake, real])).chunk(2)
+                loss = (on_fake - on_real).mean() + self.gradient_penalty * (slope.norm(dim=1) - 1).square().mean()
+                self._descend(loss, self.critic, self._critic_adam)
+            self._descend(-self.critic(self.model.deviations(n)).mean(), self.model.generator, self._generator_adam)
+
+    def _descend(self, loss: Tensor, part: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        if not loss.isfinite():
+            raise DivergenceError(self.steps, "APD's loss")
+        loss.backward(inputs=list(part.parameters()))
+        optimizer.step()
+        optimizer.zero_grad()

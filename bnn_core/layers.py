@@ -1,0 +1,127 @@
+"""Bayesian layers: torch's own, with `weight` and `bias` drawn from a posterior whenever they are read."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout, linear
+
+from . import checks
+from .posteriors import VARIANCE_FLOOR, GaussianPosterior, Stochastic, posterior_mean
+from .randomness import standard_normal
+
+
+class BayesianLayer(nn.Module):
+    """Put before a torch layer among the bases, this moves its parameters into posteriors.
+
+    The trainable tensors are `weight_posterior.mu` and `.rho`, and likewise for the bias. The arguments are
+    the torch layer's, and `posterior` and `init_sigma` as in `GaussianPosterior`. Means start as He et al.
+    prescribe.
+    """
+
+    weight_posterior: GaussianPosterior
+    bias_posterior: GaussianPosterior
+
+    def __init__(self, *args: Any, posterior: str = "weight", init_sigma: float | None = None, **kwargs: Any):
+        super().__init__(*args, **kwargs)
+        for name, parameter in list(self.named_parameters()):
+            self.adopt(name, GaussianPosterior(parameter, posterior, init_sigma))
+
+    def adopt(self, name: str, posterior: GaussianPosterior) -> None:
+        """Replace the plain parameter `name` by `posterior`."""
+        del self._parameters[name]
+        self.add_module(f"{name}_posterior", posterior)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("weight", "bias") and (posterior := self._modules.get(f"{name}_posterior")) is not None:
+            return posterior.forward()
+        return super().__getattr__(name)
+
+    def reset_parameters(self) -> None:
+        with posterior_mean(self):
+            super().reset_parameters()  # type: ignore[misc]
+            nn.init.kaiming_normal_(self.weight, nonlinearity="relu")
+
+    def extra_repr(self) -> str:
+        with posterior_mean(self):  # torch reads `bias` here, and printing must not use up random numbers
+            return super().extra_repr()
+
+
+class BayesianLinear(BayesianLayer, nn.Linear):
+    """`nn.Linear` with Gaussian weights.
+
+    With `local=True`, training draws each row's outputs from their Gaussian instead of drawing weights
+    (local reparameterisation): another estimator of the same loss. Prediction always draws weights.
+    """
+
+    def __init__(self, *args: Any, local: bool = False, **kwargs: Any):
+        super().__init__(*args, **kwargs)
+        self.local = local
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.local and self.training) or self.weight_posterior.mode in ("mean", "fixed"):
+            return linear(input, self.weight, self.bias)
+        w, b = self.weight_posterior, getattr(self, "bias_posterior", None)
+        mean = linear(input, w.mu, self.bias if b is None else b.mu)
+        with torch.autocast(input.device.type, enabled=False):  # sigma^2 underflows in float16
+            sigma = w.sigma
+            variance = linear(input.to(sigma.dtype).square(), sigma * sigma, None if b is None else b.sigma**2)
+            return mean + ((variance + VARIANCE_FLOOR).sqrt() * standard_normal(variance)).to(mean.dtype)
+
+
+class BayesianConv1d(BayesianLayer, nn.Conv1d):
+    """`nn.Conv1d` with Gaussian weights."""
+
+
+class BayesianConv2d(BayesianLayer, nn.Conv2d):
+    """`nn.Conv2d` with Gaussian weights."""
+
+
+class BayesianConv3d(BayesianLayer, nn.Conv3d):
+    """`nn.Conv3d` with Gaussian weights."""
+
+
+class MCDropout(Stochastic):
+    """Dropout that stays on after `eval()`. Rows lie along dimension 0.
+
+    In training each row has its own mask. In `predict` a draw has one mask for all rows.
+    """
+
+    def __init__(self, p: float = 0.5) -> None:
+        super().__init__()
+        if not 0 <= p < 1:
+            raise ValueError(f"the dropout probability p must be in [0, 1), got {p}")
+        self.p = p
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.mode == "mean":
+            return x
+        if self.mode == "fixed":
+            return x * dropout(x.new_ones(x.shape[1:]), self.p)
+        return dropout(x, self.p)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}"
+
+
+class ConstantNoise(nn.Module):
+    """Append one log standard deviation, fixed or learned, to each predicted mean: (rows, k) -> (rows, 2k).
+
+    For noise that depends on the input, give the network itself 2k outputs instead.
+    """
+
+    log_sd: Tensor
+
+    def __init__(self, sd: float = 1.0, *, learn: bool = True, targets: int = 1) -> None:
+        super().__init__()
+        checks.positive("sd", sd)
+        log_sd = torch.full((targets,), math.log(sd))
+        if learn:
+            self.log_sd = nn.Parameter(log_sd)
+        else:
+            self.register_buffer("log_sd", log_sd)
+
+    def forward(self, mean: Tensor) -> Tensor:
+        mean = mean[:, None] if mean.ndim == 1 else mean
+        return torch.cat([mean, self.log_sd.expand_as(mean)], -1)

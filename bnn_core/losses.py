@@ -1,0 +1,131 @@
+"""Objectives. Each runs the model, so that the likelihood and the penalty share one draw of the weights."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from . import checks, likelihoods, mmd
+from .batches import call
+from .likelihoods import Likelihood
+from .posteriors import one_draw
+from .priors import Prior, kl_divergence
+
+SCHEDULES = ("uniform", "geometric")
+# A geometric share that multiplies the penalty by less than this, the square of float32's rounding error,
+# cannot change a float32 update, so the penalty is not computed. That spares all but some 40 batches an epoch.
+NEGLIGIBLE = 2.0**-48
+
+
+def batch_weight(index: int, batches: int, schedule: str = "geometric") -> float:
+    """pi_i, the share of the penalty on batch i = 1, ..., B: 1 / B, or 2^(B-i) / (2^B - 1)."""
+    checks.choice("schedule", schedule, SCHEDULES)
+    if not 1 <= index <= batches:
+        raise ValueError(f"batch=(i, B) counts i from 1 to B, got ({index}, {batches})")
+    return 1 / batches if schedule == "uniform" else 2.0**-index / (1 - 2.0**-batches)
+
+
+class NLL:
+    """The batch's mean negative log-likelihood, with no penalty, averaged over `draws` draws.
+
+    `likelihood` is "categorical", "gaussian", or a function (outputs, targets) -> each row's NLL.
+    """
+
+    def __init__(self, likelihood: str | Likelihood = "categorical", *, draws: int = 1) -> None:
+        checks.count("draws", draws)
+        self.likelihood, self.draws = likelihoods.resolve(likelihood), draws
+
+    def __call__(self, model: nn.Module, x: Any, y: Tensor, *, batch: tuple[int, int] | None = None) -> Tensor:
+        losses = []
+        for _ in range(self.draws):
+            with one_draw(model):
+                losses.append(self.loss(model, x, y, batch))
+        return losses[0] if self.draws == 1 else torch.stack(losses).mean()
+
+    def loss(self, model: nn.Module, x: Any, y: Tensor, batch: tuple[int, int] | None) -> Tensor:
+        """The loss of one draw."""
+        return self.likelihood(call(model, x), y).mean()
+
+
+class Penalised(NLL, ABC):
+    """mean NLL + weight * B * pi_i * penalty / N, on batch i of B with N = `num_data` training rows."""
+
+    def __init__(
+        self,
+        num_data: int,
+        *,
+        likelihood: str | Likelihood = "categorical",
+        weight: float = 1.0,
+        schedule: str = "uniform",
+        draws: int = 1,
+    ) -> None:
+        super().__init__(likelihood, draws=draws)
+        checks.count("num_data", num_data)
+        checks.positive("weight", weight, or_zero=True)
+        checks.choice("schedule", schedule, SCHEDULES)
+        self.num_data, self.weight, self.schedule = num_data, weight, schedule
+
+    @abstractmethod
+    def penalty(self, model: nn.Module) -> Tensor:
+        """How far the posterior is from the prior."""
+
+    def loss(self, model: nn.Module, x: Any, y: Tensor, batch: tuple[int, int] | None) -> Tensor:
+        coefficient = self.weight / self.num_data
+        if self.schedule == "geometric":
+            if batch is None:
+                raise ValueError("the geometric schedule needs batch=(i, B), the batch's place in its epoch")
+            coefficient *= batch[1] * batch_weight(*batch)
+            coefficient *= coefficient >= NEGLIGIBLE
+        nll = super().loss(model, x, y, batch)
+        return nll + coefficient * self.penalty(model) if coefficient else nll
+
+
+class ELBO(Penalised):
+    """Bayes by Backprop: the negative evidence lower bound per row. The penalty is KL[q || prior].
+
+    Takes `likelihood`, `weight`, `schedule` and `draws` as `Penalised` does.
+    """
+
+    def __init__(self, prior: Prior, num_data: int, **options: Any) -> None:
+        super().__init__(num_data, **options)
+        self.prior = _a_prior(prior)
+        prior.require_finite_kl()
+
+    def penalty(self, model: nn.Module) -> Tensor:
+        return kl_divergence(model, self.prior)
+
+
+class MMDLoss(Penalised):
+    """Algorithm 1 of Pomponi et al.: the penalty is the clamped squared MMD to a draw of the prior.
+
+    `kernel` (the paper's RBF by default), `points` and `unbiased` go to `mmd.penalty`; the rest to `Penalised`.
+    """
+
+    def __init__(
+        self,
+        prior: Prior,
+        num_data: int,
+        *,
+        kernel: mmd.Kernel | None = None,
+        points: str = "units",
+        unbiased: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(num_data, **options)
+        checks.choice("points", points, mmd.POINTS)
+        self.prior, self.kernel, self.points, self.unbiased = (
+            _a_prior(prior),
+            kernel or mmd.RBF(),
+            points,
+            unbiased,
+        )
+
+    def penalty(self, model: nn.Module) -> Tensor:
+        return mmd.penalty(model, self.prior, self.kernel, points=self.points, unbiased=self.unbiased)
+
+
+def _a_prior(prior: Prior) -> Prior:
+    if not isinstance(prior, Prior):
+        raise TypeError(f"prior must come from bnn.priors, such as bnn.priors.Normal(0.1); got {prior!r}")
+    return prior

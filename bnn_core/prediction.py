@@ -1,0 +1,113 @@
+"""The one prediction path. A draw is one network, which every row sees whatever the batch size."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from . import batches, checks
+from .ensembles import Network, NetworkSource
+from .likelihoods import probabilities
+from .posteriors import fixed_draw, sources
+from .randomness import derive, new_seed, seeded
+from .uncertainty import Summary
+
+MAX_OUTPUT_BYTES = 2**31  # that `predict` will hold at once
+
+
+@contextmanager
+def keeping_modes(model: nn.Module) -> Iterator[None]:
+    """Restore every submodule's `training` flag after the block."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def draw_seeds(model: nn.Module, samples: int | None, seed: int | None) -> list[int]:
+    """One seed per draw. By default a bank gives each member, a plain network one draw, and the rest 30."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+    if samples is None:
+        samples = model.default_samples() if isinstance(model, NetworkSource) else 30 if sources(model) else 1
+    checks.count("samples", samples)
+    seed = new_seed() if seed is None else seed
+    return [derive(seed, "draw", draw) for draw in range(samples)]
+
+
+@contextmanager
+def drawn(model: nn.Module, draw: int, seeds: list[int]) -> Iterator[Network]:
+    """One draw of any posterior as a function of a batch, in evaluation mode, valid inside the block."""
+    device = batches.device_of(model)
+    with keeping_modes(model), seeded(seeds[draw]), _fixed_without_graph(model.eval()):
+        many = isinstance(model, NetworkSource)
+        network = model.network(draw, len(seeds)) if many else partial(batches.call, model)  # type: ignore[operator]
+
+        def run(x: Any) -> Tensor:
+            with seeded(derive(seeds[draw], "masks")):  # so each batch meets the same dropout masks
+                outputs = network(batches.move(x, device))
+            return outputs[:, None] if outputs.ndim == 1 else outputs
+
+        yield run
+
+
+@contextmanager
+def _fixed_without_graph(model: nn.Module) -> Iterator[None]:
+    grad = torch.is_grad_enabled()
+    with torch.no_grad(), fixed_draw(model), torch.set_grad_enabled(grad):
+        yield
+
+
+def draws(
+    model: nn.Module, x: Any, samples: int | None = None, batch_size: int = 512, seed: int | None = None
+) -> Iterator[Tensor]:
+    """The draws of `predict`, one (rows, ...) at a time."""
+    inputs, seeds = batches.inputs_of(x, batch_size), draw_seeds(model, samples, seed)
+    device = batches.tensors(inputs[0])[0].device
+    for draw in range(len(seeds)):
+        with torch.no_grad(), drawn(model, draw, seeds) as network:
+            outputs = torch.cat([network(batch) for batch in inputs]).to(device)
+        yield outputs
+
+
+def predict(
+    model: nn.Module, x: Any, samples: int | None = None, batch_size: int = 512, seed: int | None = None
+) -> Tensor:
+    """Raw outputs (samples, rows, ...) of any posterior, on the device of `x`.
+
+    `x` is a tensor, a tuple or dict of tensors, or a DataLoader (read once, and held in memory). A model
+    that returns (rows,) gives (samples, rows, 1). Modes, buffers and, given a seed, torch's random state
+    are left as they were. Past 2 GiB of outputs it refuses: use `summarize` or `draws`, which stream.
+    """
+    samples = len(draw_seeds(model, samples, 0))
+    for draw, outputs in enumerate(draws(model, x, samples, batch_size, seed)):
+        if draw == 0:
+            if samples * outputs.nbytes > MAX_OUTPUT_BYTES:
+                raise ValueError(
+                    f"{samples} draws of shape {tuple(outputs.shape)} need {samples * outputs.nbytes / 2**30:.1f} "
+                    "GiB, and the limit is 2; bnn.summarize and bnn.draws hold one draw at a time"
+                )
+            result = outputs.new_empty((samples, *outputs.shape))
+        result[draw] = outputs
+    return result
+
+
+def summarize(
+    model: nn.Module,
+    x: Any,
+    samples: int | None = None,
+    batch_size: int = 512,
+    seed: int | None = None,
+    *,
+    temperature: float = 1.0,
+) -> Summary:
+    """A classifier's mean probabilities and uncertainties over the draws of `predict`, one draw at a time."""
+    summary = Summary()
+    for outputs in draws(model, x, samples, batch_size, seed):
+        summary.update(probabilities(outputs.cpu().double(), temperature=temperature))
+    return summary

@@ -1,0 +1,174 @@
+"""Zero-mean priors over a weight, and the KL divergence from a Gaussian posterior to each."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from . import checks
+from .posteriors import GaussianPosterior, gaussians
+from .randomness import standard_normal
+
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class InfiniteKL(ValueError):
+    """The KL divergence to this prior is infinite, so the ELBO is undefined."""
+
+
+class Prior(ABC):
+    """The same distribution for every weight. A subclass gives `log_prob` and `sample_like`."""
+
+    @abstractmethod
+    def log_prob(self, w: Tensor) -> Tensor:
+        """The log-density of each entry of `w`."""
+
+    @abstractmethod
+    def sample_like(self, like: Tensor) -> Tensor:
+        """Draws with the shape, dtype and device of `like`."""
+
+    def sample(self, shape: int | Sequence[int] = ()) -> Tensor:
+        return self.sample_like(torch.empty(shape))
+
+    def kl(self, q: GaussianPosterior) -> Tensor:
+        """KL[q || prior] = -H[q] - E log p(w), with the expectation estimated from q's current draw."""
+        return -_entropy(q) - self.log_prob(q.centred(q.sample())).sum()
+
+    def require_finite_kl(self) -> None:  # noqa: B027 (most priors have nothing to refuse)
+        """Raise `InfiniteKL` if no Gaussian has a finite divergence to this prior."""
+
+
+@dataclass(frozen=True)
+class Normal(Prior):
+    """N(0, scale^2): `scale` is a standard deviation."""
+
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.positive("the prior's scale", self.scale)
+
+    def log_prob(self, w: Tensor) -> Tensor:
+        return -0.5 * (w / self.scale).square() - math.log(self.scale) - LOG_SQRT_2PI
+
+    def sample_like(self, like: Tensor) -> Tensor:
+        return standard_normal(like).mul_(self.scale)
+
+    def kl(self, q: GaussianPosterior) -> Tensor:
+        return gaussian_kl(q, q.centred(q.mu), self.scale)
+
+
+@dataclass(frozen=True)
+class Laplace(Prior):
+    """The density exp(-|w| / scale) / (2 scale)."""
+
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.positive("the prior's scale", self.scale)
+
+    def log_prob(self, w: Tensor) -> Tensor:
+        return -w.abs() / self.scale - math.log(2 * self.scale)
+
+    def sample_like(self, like: Tensor) -> Tensor:
+        u = torch.rand_like(like).mul_(2).sub_(1)  # |u| = 1 would give an infinite weight
+        return -self.scale * u.sign() * torch.log1p(-u.abs().clamp(max=1 - torch.finfo(u.dtype).eps))
+
+    def kl(self, q: GaussianPosterior) -> Tensor:
+        mu, sigma = q.centred(q.mu), q.sigma
+        z = (mu / (sigma.clamp(min=1e-15) * math.sqrt(2))).clamp(-7, 7)  # exp(-49) is nothing, and stays normal
+        mean_abs = sigma * math.sqrt(2 / math.pi) * torch.exp(-z * z) + mu * torch.erf(z)
+        return -_entropy(q) + mean_abs.sum() / self.scale + mu.numel() * math.log(2 * self.scale)
+
+
+@dataclass(frozen=True)
+class Uniform(Prior):
+    """U(-bound, bound). It serves MMD, which only samples it, but not the ELBO."""
+
+    bound: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.positive("the prior's scale (bound)", self.bound)
+
+    def log_prob(self, w: Tensor) -> Tensor:
+        return torch.full_like(w, -math.log(2 * self.bound)).masked_fill(w.abs() > self.bound, -math.inf)
+
+    def sample_like(self, like: Tensor) -> Tensor:
+        return torch.empty_like(like).uniform_(-self.bound, self.bound)
+
+    def kl(self, q: GaussianPosterior) -> Tensor:
+        raise self._infinite()
+
+    def require_finite_kl(self) -> None:
+        raise self._infinite()
+
+    def _infinite(self) -> InfiniteKL:
+        return InfiniteKL(
+            "the KL divergence to a uniform prior is infinite, because a Gaussian posterior has mass "
+            f"outside [-{self.bound}, {self.bound}]; use MMDLoss, or another prior"
+        )
+
+
+@dataclass(frozen=True)
+class ScaleMixture(Prior):
+    """pi N(0, scale1^2) + (1 - pi) N(0, scale2^2), after Blundell et al."""
+
+    scale1: float
+    scale2: float
+    pi: float = 0.5
+
+    def __post_init__(self) -> None:
+        checks.positive("the prior's scale1", self.scale1)
+        checks.positive("the prior's scale2", self.scale2)
+        checks.fraction("the mixture's weight pi", self.pi)
+
+    def log_prob(self, w: Tensor) -> Tensor:
+        return torch.logaddexp(
+            math.log(self.pi) + Normal(self.scale1).log_prob(w),
+            math.log1p(-self.pi) + Normal(self.scale2).log_prob(w),
+        )
+
+    def sample_like(self, like: Tensor) -> Tensor:
+        eps = standard_normal(like)
+        return torch.where(torch.rand_like(like) < self.pi, self.scale1 * eps, self.scale2 * eps)
+
+
+def kl_divergence(model: nn.Module, prior: Prior) -> Tensor:
+    """KL[q || prior], summed over every Bayesian weight and bias of `model`."""
+    return torch.stack([prior.kl(q) for q in gaussians(model)]).sum()
+
+
+def _entropy(q: GaussianPosterior) -> Tensor:
+    return q.log_sigma.sum() + q.mu.numel() * (LOG_SQRT_2PI + 0.5)
+
+
+def gaussian_kl(q: GaussianPosterior, offset: Tensor, scale: float | Tensor) -> Tensor:
+    """KL[q || N(m, scale^2)], given offset = mu - m. The prior's `scale` is a constant."""
+    sigma = q.sigma
+    if sigma.is_cpu and sigma.detach().amin() > 1e-15:  # the test would stall a GPU
+        return FusedGaussianKL.apply(offset, sigma, scale)
+    log_scale = scale.log() if isinstance(scale, Tensor) else math.log(scale)
+    return (log_scale - q.log_sigma + (sigma**2 + offset**2) / (2 * scale**2) - 0.5).sum()
+
+
+class FusedGaussianKL(torch.autograd.Function):
+    """Fast path of `gaussian_kl`: the same sum, with its gradient written out to save passes over memory."""
+
+    @staticmethod
+    def forward(ctx: Any, offset: Tensor, sigma: Tensor, scale: float | Tensor) -> Tensor:
+        ctx.save_for_backward(offset, sigma)
+        ctx.precision = 1 / (scale * scale)
+        if isinstance(scale, Tensor):
+            offset, sigma, scale = offset / scale, sigma / scale, 1.0
+        offset, sigma = offset.flatten(), sigma.flatten()
+        squares = (offset.dot(offset) + sigma.dot(sigma)) / (2 * scale**2)
+        return squares - sigma.log().sum() + len(sigma) * (math.log(scale) - 0.5)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        offset, sigma = ctx.saved_tensors
+        pull = grad * ctx.precision
+        return offset * pull, (sigma * pull).addcdiv_(-grad, sigma), None

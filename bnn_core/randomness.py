@@ -1,0 +1,71 @@
+"""Seeds that leave the caller's random state alone, and standard normal noise."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import checks
+
+TABLE_FROM = 16_384  # values; below this torch's own generator is as fast
+
+
+def derive(seed: int, *keys: int | str) -> int:
+    """A seed for the stream named by `keys`, unrelated to that of any other keys."""
+    checks.count("seed", seed, least=0)
+    name = ":".join(map(str, (seed, *keys))).encode()
+    return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest()) >> 2
+
+
+def new_seed() -> int:
+    """A seed taken from torch's generator, so `torch.manual_seed` governs what follows from it."""
+    return int(torch.randint(2**62, (), device="cpu"))
+
+
+@contextmanager
+def seeded(seed: int | None) -> Iterator[None]:
+    """Seed torch inside the block and restore its state after. `None` changes nothing."""
+    if seed is None:
+        yield
+        return
+    checks.count("seed", seed, least=0)
+    generators = [torch.default_generator]
+    if torch.cuda.is_initialized():
+        generators += torch.cuda.default_generators
+    if torch.backends.mps.is_available():
+        generators.append(torch.mps._get_default_mps_generator())
+    states = [generator.get_state() for generator in generators]
+    try:
+        for generator in generators:
+            generator.manual_seed(int(seed))
+        yield
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
+
+
+def standard_normal(like: Tensor, seed: int | None = None) -> Tensor:
+    """N(0, 1) noise with the shape, dtype and device of `like`.
+
+    Fast path: torch's CPU generator is serial, and costs half a training step. Large float32 tensors
+    instead look up 16 random bits in a table of normal quantiles. That noise has mean 0 and variance 1,
+    its distribution function is within 1e-5 of the normal's, and it stops at 4.3 standard deviations.
+    """
+    n = like.numel()
+    if like.is_cpu and like.dtype == torch.float32 and n >= TABLE_FROM:
+        bits = np.random.SFC64(new_seed() if seed is None else seed).random_raw(-(-n // 4))
+        values = _quantiles().take(bits.view(np.uint16)[:n], mode="wrap")
+        return torch.from_numpy(values).view(like.shape)
+    generator = None if seed is None else torch.Generator(like.device).manual_seed(seed)
+    return torch.randn(like.shape, dtype=like.dtype, device=like.device, generator=generator)
+
+
+@cache
+def _quantiles() -> np.ndarray:
+    levels = (torch.arange(2**16, dtype=torch.float64, device="cpu") + 0.5) / 2**16
+    quantiles = torch.special.ndtri(levels)
+    return (quantiles / quantiles.std(correction=0)).float().numpy()
