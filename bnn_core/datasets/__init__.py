@@ -1,0 +1,6 @@
+"""Image data sets with fixed splits. `datasets.gp` generates the regression problems."""
+
+from .images import NAMES, ImageData, Split, load
+from .sources import DataError
+
+__all__ = ["NAMES", "DataError", "ImageData", "Split", "load"]

@@ -1,0 +1,199 @@
+"""Pomponi et al. on images: Tables 1 and 3, Figs. 3 to 6, and the controls of claims A2, A3 and A5 to A7."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from .. import mmd, priors
+from ..convert import to_bayesian
+from ..datasets import ImageData
+from ..losses import ELBO, NLL, MMDLoss
+from ..prediction import draw_seeds, drawn
+from ..randomness import derive, seeded
+from ..training import History, adam, fit
+from . import evaluation, networks
+from .protocol import Arm, Experiment, ImageSettings, Job, Outcome
+
+FAMILIES = {"N": priors.Normal, "Laplace": priors.Laplace, "U": priors.Uniform, "SN": priors.ScaleMixture}
+KERNELS = {"imq": mmd.InverseMultiquadric(), "rbf": mmd.RBF()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classification(ImageSettings):
+    """The defaults are the paper's protocol. Attacks and noise are in pixel units."""
+
+    network: networks.Architecture
+    epochs: int = 20
+    patience: int = 5
+    batch_size: int = 128
+    lr: float = 1e-3
+    weight_decay: float = 0.0
+    dropout: float = 0.0
+    posterior: str | None = None  # "weight" or "neuron"; None for a plain network
+    init_sigma: float | None = None  # None draws rho from U(-10, -6)
+    penalty: str | None = None  # "kl" or "mmd"
+    prior: str = "N(0, 1)"
+    weight: float = 1.0
+    schedule: str = "geometric"
+    kernel: str = "imq"
+    points: str = "units"
+    test_samples: int = 10
+    validation_samples: int = 1
+    epsilons: tuple[float, ...]
+    noise_sds: tuple[float, ...]
+
+
+def parse_prior(text: str) -> priors.Prior:
+    """The prior that Table 2 writes as N(0, sd), Laplace(0, b), U(-a, a) or SN(sd1, sd2, pi)."""
+    family, _, rest = text.partition("(")
+    try:
+        numbers = [float(part) for part in rest.removesuffix(")").split(",")]
+        if family == "SN" or numbers[0] == (-numbers[1] if family == "U" else 0):
+            return FAMILIES[family](*(numbers if family == "SN" else numbers[1:]))
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise ValueError(f"cannot read the prior {text!r}: {error}") from None
+    raise ValueError(f"the prior {text!r} must be centred on zero")
+
+
+DEPARTURES = (
+    "10% of the training rows are held out for early stopping, on accuracy from one draw; the paper gives no split",
+    "MMD follows the authors' code: a point is a unit, the kernel is inverse multiquadric, and its weight is 128",
+    "BBB minimises the ELBO; the released code's weighting of the KL is the variant weight=128",
+    "the dropout rate of 0.2 and its weight decay are our choice, and are not tuned",
+    "the attack is in pixel units",
+)
+
+
+def settings(scale: str, dataset: str) -> Classification:
+    """The plain network's settings, from which every other row differs in a few fields."""
+    if dataset == "mnist":
+        guess = "the 5x5 kernel and the 100 hidden units are our guess"
+        paper = Classification(network=networks.MNIST_CNN, epsilons=(0.05, 0.1), noise_sds=(0.4,))
+    else:
+        guess = "inputs are standardised alike in all channels"
+        network = networks.CIFAR10_CNN if dataset == "cifar10" else networks.CIFAR100_CNN
+        paper = Classification(network=network, epsilons=(0.00025, 0.00125, 0.005), noise_sds=(0.05,))
+    paper = replace(paper, departures=(guess, *DEPARTURES))
+    if scale == "paper":
+        return paper
+    channels = paper.network.channels
+    if scale == "reduced":
+        return replace(paper, network=replace(paper.network, channels=tuple(c // 4 for c in channels)), epochs=10)
+    small = replace(paper.network, channels=tuple(c // 8 for c in channels), dense=(64,))
+    return replace(paper, network=small, epochs=8, lr=3e-3, quick_data=True, validation=0.125, unseen=True)
+
+
+def bbb(base: Classification, posterior: str) -> Classification:
+    return replace(base, posterior=posterior, penalty="kl")
+
+
+def with_mmd(base: Classification, posterior: str) -> Classification:
+    # N(0, 0.01) is the row of Table 2 whose weight-wise accuracy Table 1 repeats.
+    return replace(base, posterior=posterior, penalty="mmd", prior="N(0, 0.01)", weight=128.0)
+
+
+def arms(scale: str, dataset: str) -> list[Arm[Classification]]:
+    base = settings(scale, dataset)
+    free = replace(base, posterior="weight")
+    return [
+        Arm("dnn", base),
+        Arm("mc-dropout", replace(base, dropout=0.2, weight_decay=1e-4)),
+        Arm("mc-dropout-no-decay", replace(base, dropout=0.2)),
+        Arm("bbb-weight", bbb(base, "weight")),
+        Arm("bbb-weight", replace(bbb(base, "weight"), weight=128.0), "weight=128"),
+        Arm("bbb-neuron", bbb(base, "neuron")),
+        Arm("mmd-weight", with_mmd(base, "weight")),
+        Arm("mmd-neuron", with_mmd(base, "neuron")),
+        Arm("no-regulariser", free),
+    ]
+
+
+def objective(s: Classification, num_data: int) -> NLL:
+    if s.penalty is None:
+        return NLL()
+    prior, shares = parse_prior(s.prior), {"weight": s.weight, "schedule": s.schedule}
+    if s.penalty == "kl":
+        return ELBO(prior, num_data, **shares)
+    return MMDLoss(prior, num_data, kernel=KERNELS[s.kernel], points=s.points, **shares)  # type: ignore[arg-type]
+
+
+def build(s: Classification, data: ImageData, seed: int) -> nn.Module:
+    """The untrained model. Every method of a seed starts from the same means."""
+    net = s.network.for_data(data, seed, dropout=s.dropout)
+    with seeded(derive(seed, "rho")):
+        return net if s.posterior is None else to_bayesian(net, s.init_sigma, posterior=s.posterior)
+
+
+def train(s: Classification, data: ImageData, job: Job) -> tuple[nn.Module, History]:
+    """The model at its best epoch."""
+    loss, model = objective(s, len(data.train.y)), build(s, data, job.seed).to(job.device)
+    history = fit(
+        model,
+        data.train,
+        loss,
+        epochs=s.epochs,
+        batch_size=s.batch_size,
+        optimizer=adam(model, s.lr, weight_decay=s.weight_decay),
+        validation=data.validation,
+        validation_samples=s.validation_samples,
+        monitor="accuracy",
+        patience=s.patience,
+        seed=job.seed,
+        progress=job.progress,
+    )
+    return model, history
+
+
+def weight_histograms(model: nn.Module, seed: int) -> list[dict[str, Any]]:
+    """Fig. 3: one draw of each layer's weights, in 60 bins over their central 99.8%."""
+    found = []
+    with torch.no_grad(), drawn(model, 0, draw_seeds(model, 1, seed)):
+        for layer in model.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                w = layer.weight.flatten().cpu()
+                reach = float(w.abs().kthvalue(max(1, int(0.998 * len(w)))).values)
+                density, edges = torch.histogram(w, 60, range=(-reach, reach), density=True)
+                found.append({"shape": layer.weight.shape, "sd": w.std(), "edges": edges, "density": density})
+    return found
+
+
+def measure(model: nn.Module, history: History, s: Classification, data: ImageData, seed: int) -> Outcome:
+    samples = s.test_samples if s.posterior or s.dropout else 1
+    outcome = evaluation.evaluate(model, data, samples, seed)
+    if s.epsilons or s.noise_sds:
+        evaluation.add_rejection(outcome, model, data, s.epsilons, s.noise_sds, samples, seed)
+    outcome.metrics["best_epoch"] = history.best_epoch or 0
+    outcome.curves["history"] = {
+        "loss": history.loss,
+        "validation_accuracy": [100 * a for a in history.validation_accuracy],
+    }
+    outcome.curves["weights"] = weight_histograms(model, seed)
+    start, end = evaluation.sigmas(build(s, data, seed)), evaluation.sigmas(model)
+    if start is not None and end is not None:
+        outcome.metrics["median_sigma_initial"] = float(start.median())
+        levels = evaluation.LEVELS.numpy()
+        outcome.curves["sigma"] = {
+            "level": levels,
+            "initial": np.quantile(start, levels),
+            "final": np.quantile(end, levels),
+        }
+    return outcome
+
+
+def run(group: list[Arm[Classification]], data: ImageData, job: Job) -> Iterator[tuple[Arm[Classification], Outcome]]:
+    for arm in group:
+        yield arm, measure(*train(arm.settings, data, job), arm.settings, data, job.seed)
+
+
+EXPERIMENT = Experiment(
+    name="classification",
+    summary="MMD against BBB, dropout and a plain network: accuracy, calibration and rejection",
+    datasets=("mnist", "cifar10", "cifar100"),
+    headline=("accuracy", "ece", "nll", "median_sigma"),
+    arms=arms,
+    run=run,
+)

@@ -1,0 +1,157 @@
+"""Shen et al.: Table 1 and Figs. 1 to 3, with the controls of claims B1 to B5, B7 and B8."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import nn
+
+from ..datasets import ImageData, Split
+from ..distill import APD, EVBE, WeightGenerator
+from ..ensembles import Ensemble, SampleBank, stored_bytes
+from ..posteriors import sources
+from ..training import DivergenceError
+from . import evaluation, networks, teaching
+from .protocol import Arm, Experiment, Job, Outcome, finding
+from .teaching import ALONE, Chain, Isolated, Teaching
+
+METHODS = (
+    *("sgd", "bbb", "sgld-all", "sgld-100", "sgld-spread", "bdk", "evbe"),
+    *("apd-online", "apd-offline", "v-bdk", "bdpk", "ensemble"),
+)
+AT_T1 = ("sgld-all", "sgld-100", "sgld-spread", "bdk", "evbe", "v-bdk", "bdpk")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distillation(Teaching):
+    """Attacks use the first `attack_rows` test rows and `attack_samples` draws, in pixel units."""
+
+    epsilons: tuple[float, ...]
+    attack_rows: int = 1000
+    attack_samples: int = 20
+    without_noise: bool = False  # EVBE's control: the chain's mean weights
+
+
+def settings(scale: str, dataset: str) -> Distillation:
+    """The settings that all methods share."""
+    if dataset.startswith("mnist"):
+        paper = Distillation(
+            network=networks.MLP,
+            chain=Chain(lr=1.2e-5, prior_precision=5.0, temperature=0.05, steps=21_000, burn_in=1000, warmup=500),
+            validation=1 / 6,
+            unseen=True,
+            average_thin=40,
+            sgd_steps=10_000,
+            epsilons=(0.0, 0.05, 0.1, 0.2, 0.3),
+        )
+    else:
+        paper = Distillation(
+            network=networks.LENET,
+            chain=Chain(lr=4e-6, prior_precision=5.0, temperature=0.05, steps=21_000, burn_in=1000, warmup=1000),
+            average_thin=10,
+            sgd_lr=0.01,
+            sgd_steps=10_000,
+            epsilons=(0.0, 0.005, 0.01, 0.03, 0.1),
+        )
+    if scale == "paper":
+        return paper
+    network = paper.network
+    if scale == "reduced":
+        narrow = (
+            replace(network, channels=(48, 48), dense=(256,))
+            if network.channels
+            else replace(network, dense=(200, 200))
+        )
+        return replace(paper, network=narrow, chain=replace(paper.chain, steps=6000), average_thin=25, sgd_steps=5000)
+    return replace(
+        paper,
+        network=replace(network, channels=(8,) * len(network.channels), dense=(48,) * len(network.dense)),
+        chain=replace(paper.chain, lr=1.2e-4 if not network.channels else 4e-5, steps=1300, burn_in=300, warmup=100),
+        quick_data=True,
+        validation=0.125,
+        average_thin=4,
+        student_lr=3e-3,
+        sgd_steps=700,
+        apd_steps=20,
+        attack_rows=300,
+    )
+
+
+def arms(scale: str, dataset: str) -> list[Arm[Distillation]]:
+    base = settings(scale, dataset)
+    rows = [Arm(method, base) for method in METHODS]
+    rows.append(Arm("evbe", replace(base, without_noise=True), "mean weights"))
+    warm = replace(base, chain=replace(base.chain, temperature=1.0))
+    return rows + [Arm(method, warm, "T=1") for method in AT_T1]
+
+
+def shared(arm: Arm[Distillation]) -> Hashable:
+    s = arm.settings
+    return str(arm) if arm.method in ALONE else (s.network, s.chain, s.batch_size)
+
+
+def measure(model: nn.Module, s: Distillation, data: ImageData, seed: int) -> Outcome:
+    """A plain network is also temperature-scaled, as B5's control; a generator is compared with its centre."""
+    plain = not sources(model) and not isinstance(model, Ensemble | WeightGenerator)
+    samples = 1 if plain else len(model) if isinstance(model, Ensemble) else s.samples
+    outcome = evaluation.evaluate(model, data, samples, seed, rescale=plain)
+    if s.epsilons:
+        rows = Split(data.test.x[: s.attack_rows], data.test.y[: s.attack_rows])
+        evaluation.add_attacks(outcome, model, rows, s.epsilons, min(samples, s.attack_samples), seed)
+    if isinstance(model, WeightGenerator):
+        centre = evaluation.evaluate(model.mean_network, data, 1, seed, rescale=False).metrics
+        kept = ("accuracy", "nll", "ood_entropy", "ood_auroc")
+        outcome.metrics.update({f"{name}_of_centre": centre[name] for name in kept if name in centre})
+    return outcome
+
+
+def _conclude(arm: Arm[Distillation], observer: Any, data: ImageData, job: Job) -> Outcome:
+    s = arm.settings
+    if arm.method == "sgld-all":
+        outcome = evaluation.score(observer["test"], data.test.y, None if data.unseen is None else observer["unseen"])
+        outcome.metrics.update(stored_bytes=observer.sample_bytes, samples=observer["test"].samples)
+        return outcome
+    if arm.method == "apd-offline":
+        bank, observer = observer, teaching.gan(s, observer.members[-1], job.seed)
+        observer.fit(bank, s.apd_steps)
+    if isinstance(observer, EVBE) and s.without_noise:
+        return measure(observer.mean_network, s, data, job.seed)
+    outcome = measure(observer if isinstance(observer, SampleBank) else observer.model, s, data, job.seed)
+    if isinstance(observer, APD):
+        outcome.metrics["stored_bytes_with_critic"] = stored_bytes(observer.model) + stored_bytes(observer.critic)
+    return outcome
+
+
+def run(group: list[Arm[Distillation]], data: ImageData, job: Job) -> Iterator[tuple[Arm[Distillation], Outcome]]:
+    s = group[0].settings
+    if group[0].method in ALONE:
+        yield group[0], measure(teaching.train_alone(group[0].method, s, data, job), s, data, job.seed)
+        return
+    net, followers = s.network.for_data(data, job.seed).to(job.device), {}
+    for arm in sorted(group, key=lambda arm: arm.method == "apd-offline"):  # last, when the others are freed
+        try:
+            if arm.method == "apd-offline":
+                APD.check_size(net, batch_size=arm.settings.apd_batch_size)
+            followers[arm] = Isolated(teaching.follower(arm.method, arm.settings, net, data, job.seed))
+        except MemoryError as error:
+            yield arm, Outcome(status="refused", note=str(error))
+    if followers:
+        teaching.teach(s, net, list(followers.values()), data, job)
+    for arm in list(followers):
+        follower = followers.pop(arm)
+        try:
+            outcome = finding(follower.error) if follower.error else _conclude(arm, follower.observer, data, job)
+        except DivergenceError as error:
+            outcome = finding(error)
+        yield arm, outcome
+
+
+EXPERIMENT = Experiment(
+    name="distillation",
+    summary="One SGLD chain and its students: accuracy, size, unseen data, attacks and calibration",
+    datasets=("mnist", "mnist5", "cifar5", "svhn5"),
+    headline=("accuracy", "ece", "ood_entropy", "ood_auroc", "stored_bytes"),
+    arms=arms,
+    run=run,
+    shared=shared,
+)

@@ -1,0 +1,114 @@
+"""What an experiment gives the runner: typed settings, the rows of its table, its data, and a way to run them."""
+
+import json
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import torch
+
+from .. import datasets
+from ..priors import InfiniteKL
+from ..training import DivergenceError
+
+SCALES = ("quick", "reduced", "paper")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Everything that decides a run but the seed and the data. `departures` says where it leaves the paper."""
+
+    departures: tuple[str, ...] = field(default=(), compare=False)
+
+    def values(self) -> dict[str, Any]:
+        """The settings as a record stores them."""
+        return json.loads(json.dumps({key: value for key, value in asdict(self).items() if key != "departures"}))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageSettings(Settings):
+    """The arguments of `datasets.load`."""
+
+    quick_data: bool = False
+    validation: float = 0.1
+    unseen: bool = False
+
+
+def load_images(settings: ImageSettings, dataset: str, data_dir: str | Path | None) -> datasets.ImageData:
+    return datasets.load(
+        dataset, quick=settings.quick_data, data_dir=data_dir, validation=settings.validation, unseen=settings.unseen
+    )
+
+
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Arm(Generic[S]):
+    """One row of a table. `variant` is empty on a method's main row, and otherwise names what differs."""
+
+    method: str
+    settings: S
+    variant: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.method} ({self.variant})" if self.variant else self.method
+
+
+@dataclass(frozen=True)
+class Job:
+    """How to run. `scratch` is a folder in which a run may keep its progress, or None."""
+
+    seed: int = 0
+    device: torch.device = torch.device("cpu")
+    progress: bool | None = False
+    scratch: Path | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a run measured. Accuracy and ECE are in percent. `status` is "ok", "diverged", "undefined" or "refused"."""
+
+    metrics: dict[str, float] = field(default_factory=dict)
+    curves: dict[str, Any] = field(default_factory=dict)
+    status: str = "ok"
+    note: str = ""
+
+
+# Errors that are results: they are recorded, and the runner goes on.
+FINDINGS = (DivergenceError, InfiniteKL)
+
+
+def finding(error: Exception) -> Outcome:
+    return Outcome(status="undefined" if isinstance(error, InfiniteKL) else "diverged", note=str(error))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """
+    arms(scale, dataset): every row. They must all use the same data.
+    load(settings, dataset, data_dir): the data, which have a `fingerprint` that does not depend on the seed.
+    run(arms, data, job): yields (arm, outcome) for arms with one value of `shared`, such as the students of a chain.
+    """
+
+    name: str
+    summary: str
+    datasets: tuple[str, ...]
+    default_datasets: tuple[str, ...] = ("mnist",)
+    headline: tuple[str, ...]  # the metrics that a table shows first
+    arms: Callable[[str, str], list[Arm[Any]]]
+    load: Callable[[Any, str, str | Path | None], Any] = load_images
+    run: Callable[[list[Arm[Any]], Any, Job], Iterator[tuple[Arm[Any], Outcome]]]
+    shared: Callable[[Arm[Any]], Hashable] = str
+
+
+def differences(ours: dict[str, Any], paper: dict[str, Any]) -> list[str]:
+    """Each setting that is not the `paper` scale's, as text."""
+    found = []
+    for key, value in ours.items():
+        if isinstance(value, dict) and isinstance(paper.get(key), dict):
+            found += [f"{key}.{text}" for text in differences(value, paper[key])]
+        elif key in paper and value != paper[key]:
+            found.append(f"{key} = {value} (paper: {paper[key]})")
+    return found

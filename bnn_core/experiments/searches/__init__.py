@@ -1,0 +1,1 @@
+"""The searches behind the tuned settings. Their records are in `data/tuning/`."""

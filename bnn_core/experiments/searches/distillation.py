@@ -1,0 +1,30 @@
+"""Searches for the chain, its students and their baselines, on MNIST."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ..distillation import Distillation, settings
+from ..protocol import Arm
+from ..tuning import Search, describe
+
+
+def _base(scale: str, **chain: Any) -> Distillation:
+    base = settings(scale, "mnist")
+    return replace(base, chain=replace(base.chain, **chain), epsilons=(), samples=30)
+
+
+def teachers(scale: str, steps: int, grid: list[tuple[float, float, float]]) -> list[Arm[Distillation]]:
+    changes = [dict(zip(("lr", "prior_precision", "temperature"), point, strict=True)) for point in grid]
+    return [Arm("sgld-spread", _base(scale, steps=steps, **change), describe(change)) for change in changes]
+
+
+PAPER_CHAINS = [(1.2e-5, 5.0, 0.05), (1.6e-5, 5.0, 0.03), (1.6e-5, 10.0, 0.01), (4e-6, 1.0, 1.0), (8e-6, 30.0, 1.0)]
+QUICK_CHAINS = [
+    (lr, p, t) for lr in (6e-5, 1.2e-4, 2e-4) for p, t in ((5.0, 0.03), (5.0, 0.2), (5.0, 1.0), (30.0, 1.0))
+]
+
+SEARCHES = {
+    "teacher-paper": Search("distillation", "paper", "mnist", partial(teachers, "paper", 10_000, PAPER_CHAINS)),
+    "teacher-quick": Search("distillation", "quick", "mnist", partial(teachers, "quick", 1300, QUICK_CHAINS)),
+}
