@@ -1,0 +1,44 @@
+# `make book` and `make test` create .venv if need be. To use the active environment instead, add VENV=
+PYTHON ?= python3
+VENV ?= .venv
+
+ifneq ($(VENV),)
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+INSTALLED := $(VENV)/.installed
+endif
+RUN := env python -m
+
+.PHONY: book test lint unit chapters html bench clean
+
+book: $(INSTALLED)
+	env python tools/execute_chapters.py
+	$(MAKE) html
+
+test: lint unit chapters html
+
+lint: $(INSTALLED)
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+
+unit: $(INSTALLED)
+	$(RUN) pytest -q
+
+# Two chapters at a time on one thread each is faster than one at a time on two.
+chapters: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(RUN) pytest -q -n 2 --dist loadscope --nbval-lax --nbval-current-env chapters
+
+html: $(INSTALLED)
+	env jupyter-book build . --all --warningiserror --keep-going --quiet
+
+bench: $(INSTALLED)
+	$(RUN) pip install --quiet -e ".[bench]"
+	$(RUN) benchmarks
+
+clean:
+	rm -rf _build
+
+$(VENV)/.installed: pyproject.toml
+	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet -e ".[test]"
+	touch $@

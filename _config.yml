@@ -1,0 +1,29 @@
+title: Bayesian Neural Networks, Tested
+author: the bnn_core developers
+copyright: "2026"
+only_build_toc_files: true
+exclude_patterns: [.venv, _build, runs, "**.ipynb_checkpoints"]
+
+execute:
+  execute_notebooks: "off"  # tools/execute_chapters.py stores the outputs
+
+parse:
+  myst_enable_extensions: [colon_fence, dollarmath, deflist]
+
+launch_buttons:
+  colab_url: ""
+  binderhub_url: ""
+
+sphinx:
+  recursive_update: true
+  extra_extensions: [sphinx.ext.autodoc]
+  local_extensions:
+    offline_mathjax: tools
+  config:
+    include_patterns: ["book/**", "chapters/*.ipynb"]
+    nb_render_markdown_format: myst
+    myst_heading_anchors: 3
+    html_static_path: [book/_static]
+    html_css_files: [book.css]
+    html_theme_options:
+      navbar_persistent: []  # otherwise there are two search bars, and the phone menu does not open

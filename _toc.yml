@@ -1,0 +1,32 @@
+format: jb-book
+root: book/intro
+parts:
+  - caption: Variational inference and MMD
+    numbered: 1
+    chapters:
+      - file: chapters/01-weights-to-distributions
+      - file: chapters/02-regression
+      - file: chapters/03-mmd
+      - file: chapters/04-priors
+      - file: chapters/05-calibration
+      - file: chapters/06-rejection
+  - caption: Sampling and distillation
+    numbered: 1
+    chapters:
+      - file: chapters/07-sgld
+      - file: chapters/08-distillation
+      - file: chapters/09-what-students-know
+      - file: chapters/10-active-learning
+  - caption: In practice
+    numbered: 1
+    chapters:
+      - file: chapters/11-your-own-model
+  - caption: Reference
+    chapters:
+      - file: book/notation
+      - file: book/rerunning
+      - file: book/errata
+      - file: book/speed
+      - file: book/api
+      - file: book/contributing
+      - file: book/references

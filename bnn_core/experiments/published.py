@@ -1,0 +1,32 @@
+"""The papers' own tables."""
+
+import math
+from functools import cache
+
+import pandas as pd
+
+from .. import checks
+from ..paths import PUBLISHED
+
+TABLES = ("mmd_table1", "mmd_table2", "mmd_table3", "dark_knowledge_table1")
+RUNS = 5  # behind each standard error of Shen et al.
+
+
+def table(name: str) -> pd.DataFrame:
+    """One row per cell. A table of standard errors gains the column `sd`, which they imply."""
+    checks.choice("published table", name, TABLES)
+    frame = pd.read_csv(PUBLISHED / f"{name}.csv", dtype={"variant": str, "note": str}).fillna(
+        {"variant": "", "note": ""}
+    )
+    return frame.assign(sd=frame["standard_error"] * math.sqrt(RUNS)) if "standard_error" in frame else frame
+
+
+@cache
+def _cells() -> dict[tuple[str, ...], tuple[float, float]]:
+    rows = pd.concat(map(table, TABLES)).to_dict("records")
+    return {(r["experiment"], r["dataset"], r["method"], r["variant"], r["metric"]): (r["mean"], r["sd"]) for r in rows}
+
+
+def value(experiment: str, dataset: str, method: str, metric: str, variant: str = "") -> tuple[float, float]:
+    """A published mean and standard deviation, NaN where the paper gives none."""
+    return _cells().get((experiment, dataset, method, variant, metric), (math.nan, math.nan))

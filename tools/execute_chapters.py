@@ -1,0 +1,62 @@
+"""Run the chapters whose code, package or records changed, and store their outputs in place.
+
+python tools/execute_chapters.py [--force] [CHAPTER ...]
+"""
+
+import argparse
+import hashlib
+import json
+import time
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+ROOT = Path(__file__).resolve().parents[1]
+STAMPS = ROOT / "_build" / "stamps"
+
+
+def fingerprint(notebook: nbformat.NotebookNode) -> str:
+    """Covers the code cells with their outputs, so that a checkout of other outputs also counts as a change."""
+    digest = hashlib.sha256()
+    for pattern in ("bnn_core/**/*.py", "data/**/*.json", "data/**/*.csv"):
+        for path in sorted(ROOT.glob(pattern)):
+            digest.update(path.read_bytes())
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            digest.update(json.dumps([cell.source, cell.outputs], sort_keys=True).encode())
+    return digest.hexdigest()
+
+
+def execute(path: Path, notebook: nbformat.NotebookNode) -> None:
+    resources = {"metadata": {"path": str(path.parent)}}
+    NotebookClient(notebook, timeout=1200, record_timing=False, coalesce_streams=True, resources=resources).execute()
+    notebook.metadata.language_info = {"name": "python", "pygments_lexer": "ipython3"}
+    for cell in notebook.cells:
+        for output in cell.get("outputs", ()):
+            if output.get("name") == "stderr":
+                raise SystemExit(f"{path.name}: a cell wrote to stderr, which would show in the book:\n{output.text}")
+            if alt := output.get("metadata", {}).get("image/png", {}).get("alt"):
+                cell.metadata["mystnb"] = {"image": {"alt": alt}}  # where the book's builder looks for it
+    nbformat.write(notebook, path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("chapters", nargs="*", type=Path)
+    parser.add_argument("--force", action="store_true")
+    arguments = parser.parse_args()
+    STAMPS.mkdir(parents=True, exist_ok=True)
+    for path in arguments.chapters or sorted((ROOT / "chapters").glob("*.ipynb")):
+        notebook, stamp = nbformat.read(path, 4), STAMPS / path.stem
+        if not arguments.force and stamp.is_file() and stamp.read_text() == fingerprint(notebook):
+            print(f"{path.stem}: up to date")
+            continue
+        start = time.perf_counter()
+        execute(path, notebook)
+        stamp.write_text(fingerprint(nbformat.read(path, 4)))
+        print(f"{path.stem}: ran in {time.perf_counter() - start:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()
