@@ -1,0 +1,183 @@
+"""Pomponi et al. on Gaussian-process data: Figs. 1 and 2, and the controls of claim A1."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from statistics import NormalDist, median
+
+import torch
+from torch import Tensor, nn
+
+from .. import priors, uncertainty
+from ..convert import to_bayesian
+from ..datasets import gp
+from ..layers import ConstantNoise
+from ..losses import ELBO, NLL, MMDLoss
+from ..prediction import predict
+from ..randomness import derive, seeded
+from ..training import fit
+from . import evaluation, networks
+from .protocol import Arm, Experiment, Job, Outcome, Settings
+
+Moments = tuple[Tensor, Tensor, Tensor]  # each row's mean, noise variance and model variance
+LEVEL = 0.9  # of every interval
+Z = NormalDist().inv_cdf((1 + LEVEL) / 2)  # its half-width, in standard deviations
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regression(Settings):
+    """The defaults are the paper's protocol."""
+
+    network: networks.Architecture = networks.REGRESSION
+    noise: str  # "constant": one learned sd; "input": a second output of the network
+    epochs: int = 100
+    batch_size: int = 20
+    lr: float = 0.01
+    dropout: float = 0.0
+    posterior: str | None = None  # "weight" or "neuron"; None for a plain network
+    init_sigma: float | None = None  # None draws rho from U(-10, -6)
+    penalty: str | None = None  # "kl" or "mmd"
+    prior_scale: float = 10.0
+    weight: float = 1.0
+    schedule: str = "geometric"
+    test_samples: int = 200
+    repeats: int = 1  # data sets to a run; with more, as in a search, each metric is their median
+
+
+DEPARTURES = (
+    "the kernel, the network, the batch size of 20 and the dropout rate of 0.1 are from the authors' code",
+    "noise of sd 0.01 is added to both problems, because at the paper's zero noise the likelihood is unbounded",
+    "targets are centred on their training mean, and we also test on 100 new points inside the training range",
+    "the prior N(0, 10) is read as a standard deviation of 10",
+    "an MMD point is a unit, as in the authors' code, and both penalties have the weight of Eqs. 4 and 12",
+    "NLL and 90% coverage are those of a Gaussian with the predictive mean and variance",
+    "the wide variants are ours, with penalty weights chosen on other draws of the data",
+)
+WIDE_SIGMA = 0.1
+# The winners of the searches in `searches/regression.py`.
+WIDE_WEIGHTS = {
+    "gp-homoscedastic": {"bbb-weight": 1.0, "mmd-weight": 1.0},
+    "gp-heteroscedastic": {"bbb-weight": 1.0, "mmd-weight": 1.0},
+}
+
+
+def settings(scale: str, dataset: str) -> Regression:
+    """The plain network's settings. The problem is so small that every scale trains in full."""
+    paper = Regression(noise="input" if dataset == "gp-heteroscedastic" else "constant", departures=DEPARTURES)
+    return replace(paper, test_samples=100) if scale == "quick" else paper
+
+
+def widened(s: Regression, weight: float = 1.0) -> Regression:
+    """A posterior that starts wide, with an equal share of the penalty on every batch."""
+    return replace(s, init_sigma=WIDE_SIGMA, schedule="uniform", weight=weight)
+
+
+def arms(scale: str, dataset: str) -> list[Arm[Regression]]:
+    base = settings(scale, dataset)
+    free = replace(base, posterior="weight")
+    penalised = {"bbb-weight": replace(free, penalty="kl"), "mmd-weight": replace(free, penalty="mmd")}
+    return [
+        Arm("exact", base),
+        Arm("dnn", base),
+        Arm("mc-dropout", replace(base, dropout=0.1)),
+        *(Arm(method, s) for method, s in penalised.items()),
+        Arm("no-regulariser", free),
+        *(Arm(method, widened(s, WIDE_WEIGHTS[dataset][method]), "wide") for method, s in penalised.items()),
+        Arm("no-regulariser", widened(free), "wide"),
+    ]
+
+
+def load(s: Regression, dataset: str, data_dir: str | Path | None) -> gp.GaussianProcess:
+    return gp.load(dataset)
+
+
+def objective(s: Regression, num_data: int) -> NLL:
+    if s.penalty is None:
+        return NLL("gaussian")
+    kind = ELBO if s.penalty == "kl" else MMDLoss
+    return kind(priors.Normal(s.prior_scale), num_data, likelihood="gaussian", weight=s.weight, schedule=s.schedule)
+
+
+def build(s: Regression, seed: int) -> nn.Module:
+    """The untrained model, which outputs (mean, log sd). Every method of a seed starts from the same means."""
+    net = s.network.build((1,), 2 if s.noise == "input" else 1, dropout=s.dropout, seed=derive(seed, "weights"))
+    with seeded(derive(seed, "rho")):
+        net = net if s.posterior is None else to_bayesian(net, s.init_sigma, posterior=s.posterior)
+    return net if s.noise == "input" else nn.Sequential(net, ConstantNoise())
+
+
+def train(s: Regression, draw: gp.Draw, job: Job) -> nn.Module:
+    """The model after its last epoch."""
+    model = build(s, job.seed).to(job.device)
+    fit(
+        model,
+        draw.train,
+        objective(s, len(draw.train.y)),
+        epochs=s.epochs,
+        batch_size=s.batch_size,
+        optimizer=partial(torch.optim.RMSprop, lr=s.lr),
+        seed=job.seed,
+        progress=job.progress,
+    )
+    return model
+
+
+def moments(model: nn.Module, s: Regression, seed: int, x: Tensor) -> Moments:
+    """In float64, because far from the data a learned noise variance can overflow float32."""
+    outputs = predict(model, x, s.test_samples if s.posterior or s.dropout else 1, seed=derive(seed, "test"))
+    return uncertainty.gaussian(outputs.double())
+
+
+def scores(y: Tensor, mean: Tensor, noise_variance: Tensor, model_variance: Tensor) -> dict[str, float]:
+    """How well N(mean, noise variance + model variance) predicts y. Coverage is in percent; sds are medians."""
+    error, sd = y.double() - mean, (noise_variance + model_variance).sqrt()
+    return {
+        "rmse": float(error.square().mean().sqrt()),
+        "nll": float((0.5 * (error / sd).square() + sd.log()).mean()) + priors.LOG_SQRT_2PI,
+        "coverage": 100 * float((error.abs() <= Z * sd).double().mean()),
+        "noise_sd": float(noise_variance.sqrt().median()),
+        "model_sd": float(model_variance.sqrt().median()),
+    }
+
+
+def measure(predictor: Callable[[Tensor], Moments], draw: gp.Draw) -> Outcome:
+    """Scores inside and outside the training range, and the curves of Figs. 1 and 2."""
+    inputs = [draw.inside.x, draw.outside.x, draw.curve.x]
+    parts = (values.split([len(x) for x in inputs]) for values in predictor(torch.cat(inputs)))
+    inside, outside, (mean, noise_variance, model_variance) = zip(*parts, strict=True)
+    metrics = {f"{name}_inside": value for name, value in scores(draw.inside.y, *inside).items()}
+    metrics |= {f"{name}_outside": value for name, value in scores(draw.outside.y, *outside).items()}
+    metrics["nll"] = (metrics["nll_inside"] + metrics["nll_outside"]) / 2
+    sds = {"noise_sd": noise_variance.sqrt(), "model_sd": model_variance.sqrt()}
+    return Outcome(metrics, {"x": draw.curve.x[:, 0], "mean": mean, **sds})
+
+
+def run_once(arm: Arm[Regression], data: gp.GaussianProcess, job: Job) -> Outcome:
+    draw = data.draw(job.seed)
+    if arm.method == "exact":
+        return measure(partial(data.posterior, draw), draw)
+    model = train(arm.settings, draw, job)
+    outcome = measure(partial(moments, model, arm.settings, job.seed), draw)
+    if (sigmas := evaluation.sigmas(model)) is not None:
+        outcome.metrics["median_sigma"] = float(sigmas.median())
+    return outcome
+
+
+def run(group: list[Arm[Regression]], data: gp.GaussianProcess, job: Job) -> Iterator[tuple[Arm[Regression], Outcome]]:
+    for arm in group:
+        runs = [run_once(arm, data, replace(job, seed=job.seed + k)) for k in range(arm.settings.repeats)]
+        medians = {name: median(outcome.metrics[name] for outcome in runs) for name in runs[0].metrics}
+        yield arm, Outcome(medians, runs[0].curves if len(runs) == 1 else {})
+
+
+EXPERIMENT = Experiment(
+    name="regression",
+    summary="MMD, BBB, dropout and a plain network beside the exact Gaussian process: intervals outside the data",
+    datasets=gp.NAMES,
+    default_datasets=gp.NAMES,
+    headline=("rmse_inside", "coverage_inside", "nll_outside", "coverage_outside", "model_sd_outside"),
+    arms=arms,
+    load=load,
+    run=run,
+)
