@@ -1,0 +1,135 @@
+"""Shen et al.: Fig. 4, with the controls of claim B6. Every round trains a new teacher and a new student."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from .. import active
+from ..datasets import ImageData, Split
+from ..ensembles import SampleBank
+from ..files import write_atomically
+from ..prediction import summarize
+from ..randomness import derive
+from . import distillation, evaluation, records, teaching
+from .protocol import Arm, Experiment, Job, Outcome
+from .teaching import Teaching
+
+NAME = "active-learning"
+PAPER_RULES = {"sgld-spread": "bald", "bdk": "entropy", "v-bdk": "bald", "bdpk": "bald"}
+CURVES = ("accuracy", "nll", "mutual_information")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActiveLearning(Teaching):
+    """`chain.lr` is eta for `lr_rows` training rows. A round with N labels keeps eta * N the same."""
+
+    lr_rows: int
+    start: int = 20
+    per_round: int = 10
+    budget: int = 1000
+    rule: str = "bald"
+
+
+def settings(scale: str) -> ActiveLearning:
+    """The distillation experiment's network and eta * N, with a chain for small training sets."""
+    base = distillation.settings(scale, "mnist")
+    shared = {field.name: getattr(base, field.name) for field in fields(Teaching)}
+    shared["unseen"] = False
+    shared["departures"] = (
+        "the paper gives no sampler settings for this experiment, so ours were chosen on validation data, with T < 1",
+        "each round trains from new weights",
+        "the pool leaves out the validation images",
+        "the SGLD row uses samples spread over its chain",
+    )
+    chain = replace(base.chain, prior_precision=1.0, temperature=0.003, steps=1000, burn_in=200, warmup=100)
+    paper = ActiveLearning(**shared | {"chain": chain}, lr_rows=50_000)
+    if scale == "paper":
+        return paper
+    if scale == "reduced":
+        return replace(paper, per_round=50, samples=40)
+    chain = replace(chain, steps=160, burn_in=40, warmup=20)
+    return replace(paper, chain=chain, lr_rows=3500, per_round=40, budget=300, samples=20)
+
+
+def arms(scale: str, dataset: str) -> list[Arm[ActiveLearning]]:
+    """Each method with the paper's rule, then with the others. BDK has one network, so it has no BALD."""
+    base = settings(scale)
+    return [
+        Arm(method, replace(base, rule=rule), "" if rule == main else rule)
+        for method, main in PAPER_RULES.items()
+        for rule in active.RULES[active.RULES.index(main) :]
+    ]
+
+
+def train(method: str, s: ActiveLearning, data: ImageData, labelled: Split, job: Job) -> nn.Module:
+    """A new model of `labelled`. Batches are of nearly equal size, since a tiny last one would jolt the chain."""
+    rows, data = len(labelled.y), replace(data, train=labelled)
+    chain = replace(s.chain, lr=s.chain.lr * s.lr_rows / rows)
+    s = replace(s, chain=chain, batch_size=math.ceil(rows / math.ceil(rows / s.batch_size)))
+    net = s.network.for_data(data, job.seed).to(job.device)
+    follower = teaching.follower(method, s, net, data, job.seed)
+    teaching.teach(s, net, [follower], data, job)
+    return follower if isinstance(follower, SampleBank) else follower.model
+
+
+def progress_file(arm: Arm[ActiveLearning], data: ImageData, job: Job) -> Path | None:
+    """Where this row, with these settings, data and seed, keeps the rounds that it has finished."""
+    if job.scratch is None:
+        return None
+    setup = records.digest(arm.settings.values(), data.fingerprint)
+    return job.scratch / records.file_name(NAME, data.name, "rounds", str(arm), setup, job.seed)
+
+
+def _resume(path: Path | None, s: ActiveLearning, data: ImageData, seed: int) -> dict[str, Any]:
+    if path is None or not path.is_file():
+        return {"picked": active.balanced_start(data.train.y, s.start, seed=derive(seed, "start")), "rounds": []}
+    try:
+        saved = json.loads(path.read_bytes())
+        return {"picked": saved["picked"], "rounds": saved["rounds"]}
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(f"the saved progress in {path} is damaged: delete it to start this run again") from None
+
+
+def learn(arm: Arm[ActiveLearning], data: ImageData, job: Job) -> Outcome:
+    """Train, test and acquire up to the budget. `picked` lists the pool's rows in the order of their labelling."""
+    s, path = arm.settings, progress_file(arm, data, job)
+    state, samples = _resume(path, s, data, job.seed), 1 if arm.method == "bdk" else s.samples
+
+    def new_model(x: Tensor, y: Tensor, seed: int) -> nn.Module:
+        return train(arm.method, s, data, Split(x, y), replace(job, seed=seed))
+
+    options: dict[str, Any] = {"per_round": s.per_round, "budget": s.budget, "rule": s.rule, "samples": samples}
+    for model, rows, picks in active.rounds(new_model, *data.train, state["picked"], seed=job.seed, **options):
+        test = summarize(model, data.test.x, samples, seed=derive(job.seed, "test"))
+        found = evaluation.score(test, data.test.y).metrics
+        state["rounds"].append({"labels": len(rows)} | {name: found[name] for name in CURVES})
+        state["picked"] = rows + picks
+        if path is not None and picks:
+            write_atomically(path, json.dumps(state).encode())
+    if path is not None:
+        path.unlink(missing_ok=True)
+    curves = {name: [entry[name] for entry in state["rounds"]] for name in ("labels", *CURVES)}
+    found["first_accuracy"] = curves["accuracy"][0]
+    found["mean_accuracy"] = sum(curves["accuracy"]) / len(curves["accuracy"])
+    if (sigma := evaluation.sigmas(model)) is not None:
+        found["median_sigma"] = float(sigma.median())
+    return Outcome(found, curves | {"picked": state["picked"]})
+
+
+def run(group: list[Arm[ActiveLearning]], data: ImageData, job: Job) -> Iterator[tuple[Arm[ActiveLearning], Outcome]]:
+    return ((arm, learn(arm, data, job)) for arm in group)
+
+
+EXPERIMENT = Experiment(
+    name=NAME,
+    summary="Choosing which images to label, by BALD, by entropy and at random",
+    datasets=("mnist",),
+    headline=("accuracy", "mean_accuracy", "nll"),
+    arms=arms,
+    run=run,
+)
