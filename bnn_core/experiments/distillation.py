@@ -37,7 +37,7 @@ def settings(scale: str, dataset: str) -> Distillation:
     if dataset.startswith("mnist"):
         paper = Distillation(
             network=networks.MLP,
-            chain=Chain(lr=1.2e-5, prior_precision=5.0, temperature=0.05, steps=21_000, burn_in=1000, warmup=500),
+            chain=Chain(lr=1.6e-5, prior_precision=5.0, temperature=0.03, steps=21_000, burn_in=1000, warmup=500),
             validation=1 / 6,
             unseen=True,
             average_thin=40,
@@ -47,7 +47,7 @@ def settings(scale: str, dataset: str) -> Distillation:
     else:
         paper = Distillation(
             network=networks.LENET,
-            chain=Chain(lr=4e-6, prior_precision=5.0, temperature=0.05, steps=21_000, burn_in=1000, warmup=1000),
+            chain=Chain(lr=4e-6, prior_precision=5.0, temperature=0.03, steps=21_000, burn_in=1000, warmup=1000),
             average_thin=10,
             sgd_lr=0.01,
             sgd_steps=10_000,

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..distillation import Distillation, settings
 from ..protocol import Arm
-from ..tuning import Search, describe
+from ..tuning import Search, candidate, describe
 
 
 def _base(scale: str, **chain: Any) -> Distillation:
@@ -19,6 +19,19 @@ def teachers(scale: str, steps: int, grid: list[tuple[float, float, float]]) -> 
     return [Arm("sgld-spread", _base(scale, steps=steps, **change), describe(change)) for change in changes]
 
 
+def students(scale: str, steps: int) -> list[Arm[Distillation]]:
+    """Two values of the one setting that matters most to each student and each baseline."""
+    base = replace(_base(scale, steps=steps), sgd_steps=steps)
+    grid = {
+        "sgd": ("sgd_lr", (0.02, 0.05)),
+        "bbb": ("student_lr", (1e-3, 3e-3)),
+        "bdk": ("input_noise", (1e-3, 0.1)),
+        "v-bdk": ("input_noise", (1e-3, 0.1)),
+        "bdpk": ("gamma", (0.01, 0.05)),
+    }
+    return [candidate(method, base, **{name: value}) for method, (name, values) in grid.items() for value in values]
+
+
 PAPER_CHAINS = [(1.2e-5, 5.0, 0.05), (1.6e-5, 5.0, 0.03), (1.6e-5, 10.0, 0.01), (4e-6, 1.0, 1.0), (8e-6, 30.0, 1.0)]
 QUICK_CHAINS = [
     (lr, p, t) for lr in (6e-5, 1.2e-4, 2e-4) for p, t in ((5.0, 0.03), (5.0, 0.2), (5.0, 1.0), (30.0, 1.0))
@@ -27,4 +40,6 @@ QUICK_CHAINS = [
 SEARCHES = {
     "teacher-paper": Search("distillation", "paper", "mnist", partial(teachers, "paper", 10_000, PAPER_CHAINS)),
     "teacher-quick": Search("distillation", "quick", "mnist", partial(teachers, "quick", 1300, QUICK_CHAINS)),
+    "students-paper": Search("distillation", "paper", "mnist", partial(students, "paper", 5000)),
+    "students-quick": Search("distillation", "quick", "mnist", partial(students, "quick", 1300)),
 }
