@@ -61,7 +61,7 @@ class GaussianProcess:
     @property
     def fingerprint(self) -> dict[str, Any]:
         """Describes the generator and not a draw, so that the runs of all seeds are averaged together."""
-        sizes = {part: self.points for part in ("train", f"{self.stream} inside", f"{self.stream} outside")}
+        sizes = dict.fromkeys(("train", f"{self.stream} inside", f"{self.stream} outside"), self.points)
         return {"sizes": sizes, "sha256": hashlib.sha256(json.dumps(asdict(self)).encode()).hexdigest()}
 
     def without_test(self) -> "GaussianProcess":

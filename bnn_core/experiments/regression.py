@@ -16,7 +16,7 @@ from ..layers import ConstantNoise
 from ..losses import ELBO, NLL, MMDLoss
 from ..prediction import predict
 from ..randomness import derive, seeded
-from ..training import fit
+from ..training import adam, fit
 from . import evaluation, networks
 from .protocol import Arm, Experiment, Job, Outcome, Settings
 
@@ -31,8 +31,10 @@ class Regression(Settings):
 
     network: networks.Architecture = networks.REGRESSION
     noise: str  # "constant": one learned sd; "input": a second output of the network
+    noise_gain: float = 1.0  # multiplies that output
     epochs: int = 100
     batch_size: int = 20
+    optimiser: str = "rmsprop"  # or "adam"
     lr: float = 0.01
     dropout: float = 0.0
     posterior: str | None = None  # "weight" or "neuron"; None for a plain network
@@ -52,9 +54,10 @@ DEPARTURES = (
     "the prior N(0, 10) is read as a standard deviation of 10",
     "an MMD point is a unit, as in the authors' code, and both penalties have the weight of Eqs. 4 and 12",
     "NLL and 90% coverage are those of a Gaussian with the predictive mean and variance",
-    "the wide variants are ours, with penalty weights chosen on other draws of the data",
+    "the wide variants are ours: initial sigma 0.05, uniform batch weights, Adam, a damped noise output, "
+    "and penalty weights chosen on other draws of the data",
 )
-WIDE_SIGMA = 0.1
+WIDE_SIGMA = 0.05
 # The winners of the searches in `searches/regression.py`.
 WIDE_WEIGHTS = {
     "gp-homoscedastic": {"bbb-weight": 1.0, "mmd-weight": 1.0},
@@ -63,14 +66,17 @@ WIDE_WEIGHTS = {
 
 
 def settings(scale: str, dataset: str) -> Regression:
-    """The plain network's settings. The problem is so small that every scale trains in full."""
+    """The plain network's settings. The problem is so small that `reduced` is `paper`."""
     paper = Regression(noise="input" if dataset == "gp-heteroscedastic" else "constant", departures=DEPARTURES)
-    return replace(paper, test_samples=100) if scale == "quick" else paper
+    return replace(paper, epochs=50, test_samples=100) if scale == "quick" else paper
 
 
 def widened(s: Regression, weight: float = 1.0) -> Regression:
-    """A posterior that starts wide, with an equal share of the penalty on every batch."""
-    return replace(s, init_sigma=WIDE_SIGMA, schedule="uniform", weight=weight)
+    """A posterior that starts wide, with an equal share of the penalty on every batch.
+
+    Weight noise and RMSprop's large first steps can blow up the noise output, so that is damped and Adam is used.
+    """
+    return replace(s, init_sigma=WIDE_SIGMA, schedule="uniform", optimiser="adam", noise_gain=0.1, weight=weight)
 
 
 def arms(scale: str, dataset: str) -> list[Arm[Regression]]:
@@ -99,12 +105,23 @@ def objective(s: Regression, num_data: int) -> NLL:
     return kind(priors.Normal(s.prior_scale), num_data, likelihood="gaussian", weight=s.weight, schedule=s.schedule)
 
 
+class NoiseGain(nn.Module):
+    """(mean, log sd) -> (mean, gain * log sd)."""
+
+    def __init__(self, gain: float) -> None:
+        super().__init__()
+        self.gain = gain
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return outputs * outputs.new_tensor([1.0, self.gain])
+
+
 def build(s: Regression, seed: int) -> nn.Module:
     """The untrained model, which outputs (mean, log sd). Every method of a seed starts from the same means."""
     net = s.network.build((1,), 2 if s.noise == "input" else 1, dropout=s.dropout, seed=derive(seed, "weights"))
     with seeded(derive(seed, "rho")):
         net = net if s.posterior is None else to_bayesian(net, s.init_sigma, posterior=s.posterior)
-    return net if s.noise == "input" else nn.Sequential(net, ConstantNoise())
+    return nn.Sequential(net, NoiseGain(s.noise_gain) if s.noise == "input" else ConstantNoise())
 
 
 def train(s: Regression, draw: gp.Draw, job: Job) -> nn.Module:
@@ -116,7 +133,7 @@ def train(s: Regression, draw: gp.Draw, job: Job) -> nn.Module:
         objective(s, len(draw.train.y)),
         epochs=s.epochs,
         batch_size=s.batch_size,
-        optimizer=partial(torch.optim.RMSprop, lr=s.lr),
+        optimizer=adam(model, s.lr) if s.optimiser == "adam" else torch.optim.RMSprop(model.parameters(), s.lr),
         seed=job.seed,
         progress=job.progress,
     )
