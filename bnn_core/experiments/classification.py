@@ -96,6 +96,25 @@ def with_mmd(base: Classification, posterior: str) -> Classification:
     return replace(base, posterior=posterior, penalty="mmd", prior="N(0, 0.01)", weight=128.0)
 
 
+def wide(s: Classification) -> Classification:
+    """A posterior that starts wide and, if there is a penalty, one that acts on every batch."""
+    note = "the wide rows were chosen on the quick MNIST (search wide-mmd-quick), and are not retuned elsewhere"
+    s = replace(s, init_sigma=0.03, departures=(*s.departures, note))
+    return s if s.penalty is None else replace(s, prior="N(0, 0.1)", schedule="uniform", weight=2048.0)
+
+
+def tuned(s: Classification) -> Classification:
+    """The best weight-wise BBB. The same search left the neuron-wise one as it is."""
+    note = "the tuned BBB was chosen on the quick MNIST (search bbb-quick), and is not retuned elsewhere"
+    return replace(s, schedule="uniform", departures=(*s.departures, note))
+
+
+def as_printed(s: Classification) -> Classification:
+    """MMD as the paper's text has it."""
+    note = "the row 'as printed' follows the text instead: a point is a weight, the kernel is RBF, and its weight is 1"
+    return replace(s, points="weights", kernel="rbf", weight=1.0, departures=(*s.departures, note))
+
+
 def arms(scale: str, dataset: str) -> list[Arm[Classification]]:
     base = settings(scale, dataset)
     free = replace(base, posterior="weight")
@@ -105,10 +124,14 @@ def arms(scale: str, dataset: str) -> list[Arm[Classification]]:
         Arm("mc-dropout-no-decay", replace(base, dropout=0.2)),
         Arm("bbb-weight", bbb(base, "weight")),
         Arm("bbb-weight", replace(bbb(base, "weight"), weight=128.0), "weight=128"),
+        Arm("bbb-weight", tuned(bbb(base, "weight")), "tuned"),
         Arm("bbb-neuron", bbb(base, "neuron")),
         Arm("mmd-weight", with_mmd(base, "weight")),
+        Arm("mmd-weight", as_printed(with_mmd(base, "weight")), "as printed"),
+        Arm("mmd-weight", wide(with_mmd(base, "weight")), "wide"),
         Arm("mmd-neuron", with_mmd(base, "neuron")),
         Arm("no-regulariser", free),
+        Arm("no-regulariser", wide(free), "wide"),
     ]
 
 

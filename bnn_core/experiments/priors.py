@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from . import classification
-from .classification import Classification, bbb, with_mmd
+from .classification import Classification, bbb, wide, with_mmd
 from .protocol import Arm, Experiment
 
 PRIORS = (
@@ -12,6 +12,7 @@ PRIORS = (
     *("U(-1, 1)", "U(-0.1, 0.1)", "U(-0.2, 0.2)"),
     *("SN(1, 0.1, 0.5)", "SN(1, 0.1, 0.2)", "SN(0.1, 0.001, 0.5)", "SN(0.1, 0.001, 0.7)", "SN(0.01, 0.001, 0.8)"),
 )
+WIDE_PRIORS = PRIORS[:3]  # tried again with a penalty that acts
 
 
 def arms(scale: str, dataset: str) -> list[Arm[Classification]]:
@@ -22,7 +23,9 @@ def arms(scale: str, dataset: str) -> list[Arm[Classification]]:
         "mmd-weight": with_mmd(base, "weight"),
     }
     rows = [Arm(method, replace(s, prior=prior), prior) for prior in PRIORS for method, s in methods.items()]
-    return [Arm("no-regulariser", replace(base, posterior="weight")), *rows]
+    free, acting = replace(base, posterior="weight"), wide(methods["mmd-weight"])
+    wide_rows = [Arm("mmd-weight", replace(acting, prior=prior), f"wide, {prior}") for prior in WIDE_PRIORS]
+    return [Arm("no-regulariser", free), *rows, Arm("no-regulariser", wide(free), "wide"), *wide_rows]
 
 
 EXPERIMENT = Experiment(
