@@ -13,6 +13,7 @@ from . import (
     rejection,
     uncertainty,
 )
+from .assessment import assess
 from .chains import Moments, RunningAverage, Trace, run_chain
 from .convert import deterministic_parts, to_bayesian
 from .ensembles import Ensemble, SampleBank, stored_bytes
@@ -22,9 +23,11 @@ from .losses import ELBO, NLL, MMDLoss
 from .mmd import mmd2
 from .posteriors import one_draw, posterior_mean
 from .prediction import draws, predict, summarize
+from .predictor import Predictor
 from .priors import kl_divergence
 from .randomness import seeded
 from .sgld import SGLD
+from .storage import load, save
 from .training import DivergenceError, History, fit
 
 __version__ = "0.1.0"
@@ -43,10 +46,12 @@ __all__ = [
     "MCDropout",
     "MMDLoss",
     "Moments",
+    "Predictor",
     "RunningAverage",
     "SampleBank",
     "Trace",
     "active",
+    "assess",
     "attacks",
     "calibration",
     "deterministic_parts",
@@ -56,6 +61,7 @@ __all__ = [
     "fit",
     "kl_divergence",
     "likelihoods",
+    "load",
     "metrics",
     "mmd",
     "mmd2",
@@ -66,6 +72,7 @@ __all__ = [
     "probabilities",
     "rejection",
     "run_chain",
+    "save",
     "seeded",
     "stored_bytes",
     "summarize",

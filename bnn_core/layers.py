@@ -30,7 +30,7 @@ class BayesianLayer(nn.Module):
 
     def adopt(self, name: str, posterior: GaussianPosterior) -> None:
         """Replace the plain parameter `name` by `posterior`."""
-        del self._parameters[name]
+        self._parameters.pop(name, None)
         self.add_module(f"{name}_posterior", posterior)
 
     def __getattr__(self, name: str) -> Any:

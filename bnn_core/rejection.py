@@ -1,6 +1,8 @@
 """Thresholds on an uncertainty score, fitted on held-out rows. A row is accepted where score <= threshold."""
 
 import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -70,3 +72,65 @@ def risk_threshold(scores: Tensor, correct: Tensor, max_error: float = 0.02, con
             "more calibration rows or a better model"
         )
     return float(curve.thresholds[index][bounds <= max_error].max())
+
+
+@dataclass(frozen=True)
+class Rule(ABC):
+    """How a `Predictor` chooses its threshold."""
+
+    @abstractmethod
+    def fit(self, scores: Tensor, correct: Tensor) -> float:
+        """The threshold, given each held-out row's uncertainty and whether its prediction was right."""
+
+
+@dataclass(frozen=True)
+class Quartile(Rule):
+    """Eq. 15: see `quartile_threshold`."""
+
+    gamma: float = 1.5
+
+    def fit(self, scores: Tensor, correct: Tensor) -> float:
+        if not correct.any():
+            raise ValueError("the quartile rule needs correctly classified rows, and there are none")
+        return quartile_threshold(scores[correct], self.gamma)
+
+
+@dataclass(frozen=True)
+class Coverage(Rule):
+    """Answer about this share of the rows: see `coverage_threshold`."""
+
+    coverage: float = 0.9
+
+    def fit(self, scores: Tensor, correct: Tensor) -> float:
+        return coverage_threshold(scores, self.coverage)
+
+
+@dataclass(frozen=True)
+class Risk(Rule):
+    """Bound the error among the accepted rows: see `risk_threshold`."""
+
+    max_error: float = 0.02
+    confidence: float = 0.95
+
+    def __post_init__(self) -> None:
+        rows_needed(self.max_error, self.confidence)  # checks both
+
+    def fit(self, scores: Tensor, correct: Tensor) -> float:
+        return risk_threshold(scores, correct, self.max_error, self.confidence)
+
+
+@dataclass(frozen=True)
+class Threshold(Rule):
+    """A threshold that is already known."""
+
+    value: float
+
+    def __post_init__(self) -> None:
+        if math.isnan(self.value):
+            raise ValueError("the threshold must not be NaN")
+
+    def fit(self, scores: Tensor, correct: Tensor) -> float:
+        return self.value
+
+
+RULES = {rule.__name__: rule for rule in (Quartile, Coverage, Risk, Threshold)}

@@ -1,0 +1,208 @@
+"""Saving a model or a `Predictor` as safetensors. A file holds tensors and a JSON description, never code.
+
+The description, under the metadata key "bnn_core", has the format's version, the kind of object, and for each
+network where its posteriors sit and the settings of its layers. The architecture comes from the caller.
+"""
+
+import copy
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .convert import COUNTERPARTS, attach
+from .distill.apd import WeightGenerator
+from .ensembles import Ensemble, NetworkSource, SampleBank
+from .files import write_atomically
+from .layers import BayesianLayer, MCDropout
+from .posteriors import GaussianPosterior, draw_once_per_call
+from .predictor import Predictor
+
+FORMAT_VERSION = 1
+KEY = "bnn_core"
+# Settings that change what a layer computes without changing the shape of any tensor.
+SETTINGS = ("stride", "padding", "dilation", "groups", "padding_mode", "kernel_size", "num_heads", "batch_first")
+
+
+def save(saved: nn.Module | Predictor, path: str | os.PathLike[str]) -> None:
+    """Write a plain, Bayesian or dropout network, an ensemble, a bank, a generator or a `Predictor`, atomically."""
+    from safetensors.torch import save as serialise
+
+    model = saved.model if isinstance(saved, Predictor) else saved
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"can save a torch module or a Predictor, got {type(saved).__name__}; pass a student's .model")
+    tensors = {}
+    for name, value in model.state_dict().items():
+        if not isinstance(value, Tensor):
+            raise TypeError(f"cannot save {name}: it is a {type(value).__name__}, and the file holds only tensors")
+        tensors[name] = value.detach().to("cpu", copy=True).contiguous()  # tied tensors must not share memory
+    description = {
+        "version": FORMAT_VERSION,
+        "model": _describe(model),
+        "predictor": saved.settings() if isinstance(saved, Predictor) else None,
+        "sha256": _checksum(tensors),
+    }
+    write_atomically(path, serialise(tensors, {KEY: json.dumps(description)}))
+
+
+def load(path: str | os.PathLike[str], net: nn.Module) -> Any:
+    """What `save` wrote, on the device of `net` and in the saved dtype.
+
+    `net` supplies the architecture, and is not changed: the plain network that was converted, or for a bank,
+    an ensemble or a generator, one member.
+    """
+    description, tensors = _read(Path(path))
+    try:
+        model = _rebuild(description["model"], net)
+        _fill(model, tensors)
+    except ValueError as error:
+        raise ValueError(f"{path} was saved from another architecture: {error}") from None
+    return model if description["predictor"] is None else Predictor.from_settings(model, description["predictor"])
+
+
+def _checksum(tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    from safetensors import SafetensorError, safe_open
+
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no saved model at {path}")
+    try:
+        with safe_open(path, "pt") as file:
+            text = (file.metadata() or {}).get(KEY)
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
+        description = None if text is None else json.loads(text)
+    except (SafetensorError, ValueError) as error:
+        raise ValueError(f"{path} is truncated, damaged or not a safetensors file ({error})") from None
+    if not isinstance(description, dict):
+        raise ValueError(f"{path} is a safetensors file, but bnn.save did not write it")
+    if (version := description.get("version")) != FORMAT_VERSION:
+        raise ValueError(f"{path} has format version {version}, newer than this release's {FORMAT_VERSION}: upgrade")
+    if description.get("sha256") != _checksum(tensors):
+        raise ValueError(f"{path} is damaged: its tensors do not match their checksum")
+    return description, tensors
+
+
+def _layers(net: nn.Module) -> dict[str, str]:
+    """Each of torch's own layers, by name, as its plain type and its settings. Users may rename their own classes."""
+    found = {}
+    for name, module in net.named_modules():
+        kind = type(module).__bases__[-1] if isinstance(module, BayesianLayer) else type(module)
+        if isinstance(module, MCDropout):
+            found[name] = "MCDropout"
+        elif kind.__module__.startswith("torch.nn.modules") and not kind.__module__.endswith(("container", ".module")):
+            settings = ", ".join(f"{key}={getattr(module, key)}" for key in SETTINGS if hasattr(module, key))
+            found[name] = f"{'Linear' if issubclass(kind, nn.Linear) else kind.__name__}({settings})"
+    return found
+
+
+def _describe(model: nn.Module) -> dict[str, Any]:
+    if isinstance(model, Ensemble):
+        model.default_samples()  # refuses an empty one
+        members = {"members": [_describe(member) for member in model.members]}
+        if not isinstance(model, SampleBank):
+            return {"kind": "ensemble", **members}
+        options = {"burn_in": model.burn_in, "thin": model.thin, "capacity": model.capacity}
+        return {"kind": "bank", "options": options, "seen": model.seen, **members}
+    if isinstance(model, WeightGenerator):
+        return {"kind": "generator", "hidden": model.hidden, "network": _describe(model.mean_network)}
+    if isinstance(model, NetworkSource):
+        raise TypeError(f"bnn.save does not know how to rebuild a {type(model).__name__}")
+    modules = list(model.named_modules(remove_duplicate=False))
+    first_name = {module: name for name, module in reversed(modules)}
+    posteriors = {
+        name: {
+            "kind": q.kind,
+            "init_sigma": q.init_sigma,
+            "anchor": q.anchor is not None,
+            "local": getattr(model.get_submodule(name.rpartition(".")[0]), "local", False),
+            "same_as": first_name[q],
+        }
+        for name, q in modules
+        if isinstance(q, GaussianPosterior)
+    }
+    return {
+        "kind": "network",
+        "layers": _layers(model),
+        "posteriors": posteriors,
+        "dropout": {name: module.p for name, module in modules if isinstance(module, MCDropout)},
+        "frozen": [name for name, p in model.named_parameters() if not p.requires_grad],
+        "evaluating": [name for name, module in modules if not module.training],
+    }
+
+
+def _rebuild(description: dict[str, Any], net: nn.Module) -> nn.Module:
+    if isinstance(net, Ensemble | WeightGenerator):
+        members = [net.mean_network] if isinstance(net, WeightGenerator) else list(net.members)
+    else:
+        members = [net]
+    if description["kind"] == "generator":
+        with torch.random.fork_rng(devices=[]):
+            return WeightGenerator(_rebuild(description["network"], members[0]), description["hidden"])
+    if description["kind"] == "network":
+        return _rebuild_network(description, copy.deepcopy(net))
+    if not members:
+        raise ValueError("net is an empty ensemble; pass one member's network")
+    ensemble = Ensemble()
+    if description["kind"] == "bank":
+        ensemble = SampleBank(**description["options"])
+        ensemble.seen = description["seen"]
+    ensemble.members.extend(_rebuild(d, members[i % len(members)]) for i, d in enumerate(description["members"]))
+    return ensemble
+
+
+def _rebuild_network(description: dict[str, Any], model: nn.Module) -> nn.Module:
+    ours, theirs = _layers(model), description["layers"]
+    for name in theirs | ours:
+        if ours.get(name) != theirs.get(name):
+            raise ValueError(
+                f"layer {name!r} is {theirs.get(name, 'absent')} there, but {ours.get(name, 'absent')} in net"
+            )
+    modules, made = dict(model.named_modules(remove_duplicate=False)), {}
+    for name in (*description["dropout"], *(name.rpartition(".")[0] for name in description["posteriors"])):
+        if name not in modules:
+            raise ValueError(f"net has no layer {name!r}")
+    for name, options in description["posteriors"].items():
+        parent, _, child = name.rpartition(".")
+        layer, role = modules[parent], child.removesuffix("_posterior")
+        existing = layer._modules.get(child)
+        mu: Any = layer._parameters.get(role) if existing is None else existing.mu
+        if mu is None or not (isinstance(layer, BayesianLayer) or type(layer) in COUNTERPARTS):
+            raise ValueError(f"layer {parent!r} of net has no {role} that could be Bayesian")
+        if options["same_as"] not in made:
+            made[name] = GaussianPosterior(mu, options["kind"], 1.0, anchor=options["anchor"])
+            made[name].init_sigma = options["init_sigma"]
+        attach(layer, role, made[options["same_as"]], local=options["local"])
+    if made:
+        draw_once_per_call(model)
+    for name, p in description["dropout"].items():
+        modules[name].p = p
+    for name, parameter in model.named_parameters():
+        parameter.requires_grad_(parameter.is_floating_point() and name not in description["frozen"])
+    evaluating = set(description["evaluating"])
+    for name, module in model.named_modules():
+        module.training = name not in evaluating
+    return model
+
+
+def _fill(model: nn.Module, tensors: dict[str, Tensor]) -> None:
+    targets, filled = model.state_dict(keep_vars=True), {}
+    for name in tensors | targets:
+        there, here = (f"has shape {tuple(t[name].shape)}" if name in t else "is absent" for t in (tensors, targets))
+        if there != here:
+            raise ValueError(f"{name} {there} there, but {here} in net")
+    for name, target in targets.items():
+        first = filled.setdefault(id(target), name)
+        if first != name and not torch.equal(tensors[first], tensors[name]):
+            raise ValueError(f"{first} and {name} are tied in net, but differ there")
+        target.data = target.data.to(tensors[name].dtype)
+    model.load_state_dict(tensors)
