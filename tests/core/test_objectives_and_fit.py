@@ -154,5 +154,5 @@ def test_early_stopping_restores_the_best_weights():
 def test_a_diverged_run_is_reported_as_diverged(objective):
     model, x, y = problem()
     with pytest.raises(bnn.DivergenceError, match=r"step \d+.*learning rate"):
-        optimizer = torch.optim.SGD(model.parameters(), 1e3, weight_decay=1.0)
+        optimizer = torch.optim.SGD(model.parameters(), 1e7, weight_decay=1.0)
         bnn.fit(model, (x, y), objective, 100, batch_size=2, optimizer=optimizer, seed=0)
