@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -52,8 +52,8 @@ def settings(scale: str) -> ActiveLearning:
         return paper
     if scale == "reduced":
         return replace(paper, per_round=50, samples=40)
-    chain = replace(chain, steps=160, burn_in=40, warmup=20)
-    return replace(paper, chain=chain, lr_rows=3500, per_round=40, budget=300, samples=20)
+    chain = replace(chain, steps=120, burn_in=20, warmup=10)
+    return replace(paper, chain=chain, lr_rows=3500, per_round=40, budget=260, samples=20, student_lr=1e-2)
 
 
 def arms(scale: str, dataset: str) -> list[Arm[ActiveLearning]]:
@@ -64,6 +64,12 @@ def arms(scale: str, dataset: str) -> list[Arm[ActiveLearning]]:
         for method, main in PAPER_RULES.items()
         for rule in active.RULES[active.RULES.index(main) :]
     ]
+
+
+def runs_of(found: Iterable[records.Record], method: str, rule: str) -> list[records.Record]:
+    """A method's finished runs under one rule. If their settings or data differ, those like the first."""
+    runs = [r for r in found if (r.method, r.settings["rule"], r.status) == (method, rule, "ok")]
+    return [r for r in runs if r.setup == runs[0].setup]
 
 
 def train(method: str, s: ActiveLearning, data: ImageData, labelled: Split, job: Job) -> nn.Module:

@@ -17,6 +17,7 @@ from ..likelihoods import probabilities
 from ..prediction import predict
 from ..randomness import derive
 from ..sgld import SGLD
+from ..uncertainty import Summary
 from . import distillation, evaluation, teaching
 from .protocol import Arm, Experiment, Job, Outcome
 from .teaching import Teaching
@@ -38,7 +39,7 @@ def settings(scale: str, dataset: str) -> Sampling:
     """The teacher of the distillation experiment."""
     teacher = distillation.settings(scale, dataset)
     shared = {field.name: getattr(teacher, field.name) for field in fields(Teaching)}
-    return Sampling(**shared, trace_thin=max(5, teacher.chain.kept // 400))
+    return Sampling(**shared, trace_thin=max(10, teacher.chain.kept // 400))
 
 
 def arms(scale: str, dataset: str) -> list[Arm[Sampling]]:
@@ -84,21 +85,32 @@ def sample(s: Sampling, data: ImageData, job: Job, methods: tuple[str, ...] = ()
     return track, banks
 
 
-def compare_banks(spread: SampleBank, last: SampleBank, data: ImageData, seed: int) -> Outcome:
+def _probs(bank: SampleBank, x: Tensor) -> Tensor:
+    """(samples, rows, classes), newest sample first."""
+    return probabilities(torch.cat([predict(net, x, 1, 2048, seed=0) for net in reversed(bank.members)]).double())
+
+
+def _summary(probs: Tensor) -> Summary:
+    summary = Summary()
+    for draw in probs:
+        summary.update(draw)
+    return summary
+
+
+def compare_banks(spread: SampleBank, last: SampleBank, data: ImageData) -> Outcome:
     """The spread samples' metrics, those of the last 100 and the last one, and both averages as they grow."""
-    outcome = evaluation.evaluate(spread, data, None, seed, rescale=False)
-    recent = evaluation.evaluate(last, data, None, seed, rescale=False).metrics
-    names = ("accuracy", "nll", "ece", "mutual_information", "ood_mutual_information", "ood_auroc")
-    outcome.metrics.update({f"{name}_last_100": recent[name] for name in names if name in recent})
+    (x, y), unseen = data.test, None if data.unseen is None else _summary(_probs(spread, data.unseen))
+    probs = {"spread": _probs(spread, x), "last": _probs(last, x)}
+    outcome = evaluation.score(_summary(probs["spread"]), y, unseen)
+    recent = evaluation.score(_summary(probs["last"]), y).metrics
+    outcome.metrics.update({f"{name}_last_100": value for name, value in recent.items()})
     counts = [count for count in COUNTS if count <= min(len(spread), len(last))]
     averages: dict[str, Any] = {"samples": counts}
-    for name, bank in (("spread", spread), ("last", last)):
-        newest_first = probabilities(predict(bank, data.test.x, seed=0).double()).flip(0)
-        strides = [len(bank) // count if bank is spread else 1 for count in counts]
-        means = [newest_first[::stride][:count].mean(0) for stride, count in zip(strides, counts, strict=True)]
+    for name, draws in probs.items():
+        means = [draws[:: len(draws) // count if name == "spread" else 1][:count].mean(0) for count in counts]
         averages[name] = {
-            "accuracy": [100 * metrics.accuracy(mean, data.test.y) for mean in means],
-            "nll": [metrics.nll(mean, data.test.y) for mean in means],
+            "accuracy": [100 * metrics.accuracy(mean, y) for mean in means],
+            "nll": [metrics.nll(mean, y) for mean in means],
         }
     outcome.metrics.update(accuracy_last=averages["last"]["accuracy"][0], nll_last=averages["last"]["nll"][0])
     outcome.curves["averages"] = averages
@@ -137,7 +149,7 @@ def run(group: list[Arm[Sampling]], data: ImageData, job: Job) -> Iterator[tuple
     for arm in group:
         s = arm.settings
         first, (spread, last) = sample(s, data, job, ("sgld-spread", "sgld-100"))
-        outcome = compare_banks(spread, last, data, job.seed)
+        outcome = compare_banks(spread, last, data)
         others = [sample(s, data, replace(job, seed=derive(job.seed, "other", k)))[0] for k in range(1, s.chains)]
         add_mixing(outcome, [first, *others], s, data.test.y[: s.trace_rows])
         yield arm, outcome

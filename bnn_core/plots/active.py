@@ -1,0 +1,73 @@
+"""Learning curves of active learning (Fig. 4 of Shen et al.), and the images that a rule picks."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from ..experiments import Record
+from ..experiments.active_learning import PAPER_RULES, runs_of
+from .style import colour, figure, line
+
+RULES = {"bald": ("BALD", "#332288", "-"), "entropy": ("entropy", "#E69F00", "--"), "random": ("random", "0.4", ":")}
+
+
+def _curve(ax: Axes, runs: Sequence[Record], **style: object) -> None:
+    """The mean accuracy, and one standard deviation either side if there are several seeds."""
+    if not runs:
+        return
+    labels, values = runs[0].curves["labels"], np.array([r.curves["accuracy"] for r in runs])
+    (drawn,) = ax.plot(labels, values.mean(0), **style)  # type: ignore[arg-type]
+    if len(runs) > 1:
+        mean, sd = values.mean(0), values.std(0, ddof=1)
+        ax.fill_between(labels, mean - sd, mean + sd, color=drawn.get_color(), alpha=0.15, linewidth=0)
+
+
+def by_method(records: Sequence[Record]) -> Figure:
+    """Fig. 4: each method with the rule that the paper gives it."""
+    fig, ax = figure(width=5.5, height=3.4)
+    for method, rule in PAPER_RULES.items():
+        _curve(ax, runs_of(records, method, rule), **line(method) | {"label": f"{method}, {RULES[rule][0]}"})
+    ax.set(xlabel="labelled images", ylabel="test accuracy (%)")
+    if ax.lines:
+        ax.legend(loc="lower right")
+    return fig
+
+
+def by_rule(records: Sequence[Record]) -> Figure:
+    """One panel for each method, and one line for each rule."""
+    fig, axes = figure(2, 2, height=2.5, sharex=True, sharey=True)
+    for ax, method in zip(axes.flat, PAPER_RULES, strict=True):
+        for rule, (name, shade, dashes) in RULES.items():
+            _curve(ax, runs_of(records, method, rule), color=shade, linestyle=dashes, label=name)
+        ax.set(title=method, xlabel="labelled images", ylabel="test accuracy (%)")
+        ax.label_outer()
+        if ax.lines:
+            ax.legend(loc="lower right")
+    return fig
+
+
+def scores(entropy: Tensor, bald: Tensor, picks: Mapping[str, Tensor]) -> Figure:
+    """Both scores of every row of the pool, with the rows that each rule picks."""
+    fig, ax = figure(width=5.5, height=3.4)
+    ax.scatter(entropy, bald, s=3, color=colour("sgld-100"), alpha=0.5, linewidths=0, label="pool")
+    for (rule, rows), marker in zip(picks.items(), "o^s", strict=False):
+        name, shade, _ = RULES[rule]
+        ax.scatter(entropy[rows], bald[rows], s=34, marker=marker, facecolors="none", edgecolors=shade, label=name)
+    ax.set(xlabel="predictive entropy (nats)", ylabel="mutual information (nats)")
+    ax.legend(loc="upper left")
+    return fig
+
+
+def digits(x: Tensor, y: Tensor, picks: Mapping[str, Tensor]) -> Figure:
+    """For each rule, a strip of the grey images that it picks, each above its label."""
+    fig, axes = figure(len(picks), 1, height=1.0, squeeze=False)
+    for ax, (rule, rows) in zip(axes[:, 0], picks.items(), strict=True):
+        ax.imshow(np.hstack(list(x[rows, 0].numpy())), cmap="gray_r", vmin=0, vmax=1)
+        ax.set_xticks((np.arange(len(rows)) + 0.5) * x.shape[-1], map(str, y[rows].tolist()))
+        ax.set(yticks=[], ylabel=RULES[rule][0])
+        ax.tick_params(pad=0)
+        ax.grid(False)
+    return fig
