@@ -32,6 +32,17 @@ class Distillation(Teaching):
     without_noise: bool = False  # EVBE's control: the chain's mean weights
 
 
+DEPARTURES = (
+    "the chain's temperature is 0.03 where the paper's is 1, which is the variant T=1",
+    "the paper gives no step size, prior or chain length, and no student settings",
+    "SGLD-all averages a thinned chain, and is not attacked",
+    "APD's generator is centred on its samples' mean, and has a budget of 40 steps",
+    "attacks use 1,000 test rows and 20 draws",
+)
+TUNED = "on MNIST ours are the candidates with the lowest validation NLL in short searches (data/tuning)"
+UNTUNED = "for the LeNet ours are adapted from MNIST, and are not tuned"
+
+
 def settings(scale: str, dataset: str) -> Distillation:
     """The settings that all methods share."""
     if dataset.startswith("mnist"):
@@ -42,7 +53,9 @@ def settings(scale: str, dataset: str) -> Distillation:
             unseen=True,
             average_thin=40,
             sgd_steps=10_000,
+            gamma=0.05,
             epsilons=(0.0, 0.05, 0.1, 0.2, 0.3),
+            departures=(*DEPARTURES[:2], TUNED, *DEPARTURES[2:]),
         )
     else:
         paper = Distillation(
@@ -52,6 +65,7 @@ def settings(scale: str, dataset: str) -> Distillation:
             sgd_lr=0.01,
             sgd_steps=10_000,
             epsilons=(0.0, 0.005, 0.01, 0.03, 0.1),
+            departures=(*DEPARTURES[:2], UNTUNED, *DEPARTURES[2:]),
         )
     if scale == "paper":
         return paper
@@ -79,10 +93,16 @@ def settings(scale: str, dataset: str) -> Distillation:
 
 def arms(scale: str, dataset: str) -> list[Arm[Distillation]]:
     base = settings(scale, dataset)
-    rows = [Arm(method, base) for method in METHODS]
+    warm = replace(base.chain, temperature=1.0)
+    if dataset.startswith("mnist"):  # T = 1 has its own winner in the search
+        warm = replace(warm, lr=2e-4) if scale == "quick" else replace(warm, lr=8e-6, prior_precision=30.0)
+
+    def own(method: str) -> Distillation:
+        return replace(base, input_noise=0.1) if method == "bdk" and dataset.startswith("mnist") else base
+
+    rows = [Arm(method, own(method)) for method in METHODS]
     rows.append(Arm("evbe", replace(base, without_noise=True), "mean weights"))
-    warm = replace(base, chain=replace(base.chain, temperature=1.0))
-    return rows + [Arm(method, warm, "T=1") for method in AT_T1]
+    return rows + [Arm(method, replace(own(method), chain=warm), "T=1") for method in AT_T1]
 
 
 def shared(arm: Arm[Distillation]) -> Hashable:

@@ -1,4 +1,4 @@
-"""Searches for the chain, its students and their baselines, on MNIST."""
+"""Searches for the chain, its students and their baselines, on MNIST. The lowest validation NLL wins."""
 
 from dataclasses import replace
 from functools import partial
@@ -41,5 +41,4 @@ SEARCHES = {
     "teacher-paper": Search("distillation", "paper", "mnist", partial(teachers, "paper", 10_000, PAPER_CHAINS)),
     "teacher-quick": Search("distillation", "quick", "mnist", partial(teachers, "quick", 1300, QUICK_CHAINS)),
     "students-paper": Search("distillation", "paper", "mnist", partial(students, "paper", 5000)),
-    "students-quick": Search("distillation", "quick", "mnist", partial(students, "quick", 1300)),
 }
