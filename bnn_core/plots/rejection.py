@@ -75,7 +75,7 @@ def thresholds(scores: Mapping[str, Tensor], limits: Mapping[str, Mapping[float,
 
 def by_rule(rows: Rows, inputs: Mapping[str, str]) -> Figure:
     """Figs. 4-5 of Pomponi et al.: Eq. 15's rule as gamma grows. `inputs` names each row's set of inputs."""
-    fig, axes = figure(len(rows), 3, height=2.6, sharex=True, squeeze=False)
+    fig, axes = figure(len(rows), 3, height=2.4 + 0.7 / len(rows), sharex=True, squeeze=False)
     for (left, middle, right), (title, runs) in zip(axes, rows.items(), strict=True):
         name = inputs[title]
         gammas = runs[0].curves["rejection"][name]["gamma"]
@@ -100,7 +100,7 @@ def by_rule(rows: Rows, inputs: Mapping[str, str]) -> Figure:
 def by_coverage(rows: Rows, inputs: Mapping[str, Sequence[str]]) -> Figure:
     """Accuracy against the share of rows kept: lines at fixed coverage, and markers where Eq. 15's rule lands."""
     columns = max(map(len, inputs.values()))
-    fig, axes = figure(len(rows), columns, height=2.7, sharex=True, squeeze=False)
+    fig, axes = figure(len(rows), columns, height=2.4 + 0.9 / len(rows), sharex=True, squeeze=False)
     for row, (title, runs) in zip(axes, rows.items(), strict=True):
         for ax, name in zip(row, inputs[title], strict=True):
             coverage = 100 * np.array(runs[0].curves["rejection"][name]["coverage"])
