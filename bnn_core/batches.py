@@ -33,14 +33,15 @@ def split(batch: Any) -> tuple[Any, Tensor]:
 def call(model: nn.Module, inputs: Any) -> Tensor:
     """The model's output tensor (its `logits`, if it returns several things by name).
 
-    Of a dict, the entries that name arguments of `forward` are passed by keyword. If none does, a lone
-    tensor is passed by position, and otherwise the dict is passed whole.
+    Of a dict, the entries that name arguments of `forward` are passed by keyword (all, if it takes
+    `**kwargs`). If none does, a lone tensor is passed by position, and otherwise the dict is passed whole.
     """
     if isinstance(inputs, Mapping):
         names = inspect.signature(model.forward).parameters
         found = tensors(inputs)
         if named := {key: value for key, value in inputs.items() if key in names}:
-            outputs = model(**named)
+            takes_any = any(argument.kind is argument.VAR_KEYWORD for argument in names.values())
+            outputs = model(**(inputs if takes_any else named))
         else:
             outputs = model(found[0] if len(found) == 1 else inputs)
     else:

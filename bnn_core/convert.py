@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 
 from torch import nn
@@ -47,13 +48,14 @@ def to_bayesian(
     model = copy.deepcopy(net)
     chosen = _chosen(model, only)
     wanted = {p for module in chosen for p in module.parameters(recurse=False) if p.requires_grad}
+    uses = Counter(p for _, p in model.named_parameters(remove_duplicate=False))
     made = {q.mu: q for q in model.modules() if isinstance(q, GaussianPosterior)}
     for layer in [module for module in model.modules() if _convertible(module)]:
         for name, mu in list(layer.named_parameters(recurse=False)):
             if mu in wanted:
                 if mu not in made:
                     made[mu] = GaussianPosterior(mu, posterior, init_sigma, anchor=prior_mean)
-                attach(layer, name, made[mu], local=local)
+                attach(layer, name, made[mu], local=local and uses[mu] == 1)
     if not made:
         raise ValueError("nothing to convert: there is no trainable Linear or Conv1d/2d/3d layer")
     draw_once_per_call(model)
@@ -75,7 +77,7 @@ def attach(layer: nn.Module, name: str, posterior: GaussianPosterior, *, local: 
     assert isinstance(layer, BayesianLayer)
     layer.adopt(name, posterior.train(layer.training))
     if isinstance(layer, BayesianLinear):
-        layer.local = local and hasattr(layer, "weight_posterior")
+        layer.local = local if name == "weight" else getattr(layer, "local", False)
 
 
 def deterministic_parts(model: nn.Module) -> dict[str, str]:

@@ -17,7 +17,7 @@ class BayesianLayer(nn.Module):
 
     The trainable tensors are `weight_posterior.mu` and `.rho`, and likewise for the bias. The arguments are
     the torch layer's, and `posterior` and `init_sigma` as in `GaussianPosterior`. Means start as He et al.
-    prescribe.
+    prescribe. Since `weight` is a draw, set or initialise it inside `posterior_mean`, where it is the mean itself.
     """
 
     weight_posterior: GaussianPosterior
@@ -52,7 +52,8 @@ class BayesianLinear(BayesianLayer, nn.Linear):
     """`nn.Linear` with Gaussian weights.
 
     With `local=True`, training draws each row's outputs from their Gaussian instead of drawing weights
-    (local reparameterisation): another estimator of the same loss. Prediction always draws weights.
+    (local reparameterisation): another estimator of the same loss. Prediction always draws weights, and so
+    do sequences, whose positions must share them.
     """
 
     def __init__(self, *args: Any, local: bool = False, **kwargs: Any):
@@ -60,9 +61,11 @@ class BayesianLinear(BayesianLayer, nn.Linear):
         self.local = local
 
     def forward(self, input: Tensor) -> Tensor:
-        if not (self.local and self.training) or self.weight_posterior.mode in ("mean", "fixed"):
+        if not (self.local and self.training and input.ndim <= 2) or self.weight_posterior.mode in ("mean", "fixed"):
             return linear(input, self.weight, self.bias)
         w, b = self.weight_posterior, getattr(self, "bias_posterior", None)
+        if w.count_use():
+            raise ValueError("local=True cannot serve a layer that one pass uses twice: the uses must share weights")
         mean = linear(input, w.mu, self.bias if b is None else b.mu)
         with torch.autocast(input.device.type, enabled=False):  # sigma^2 underflows in float16
             sigma = w.sigma

@@ -82,7 +82,7 @@ def hard_labels(y: Tensor) -> Tensor:
     y = y[:, 0] if y.shape[1:] == (1,) else y
     if y.is_floating_point():
         checks.finite("labels", y)
-        if y.ndim == 2 or ((y >= 0) & (y <= 1)).all():
-            return y.argmax(1) if y.ndim == 2 else y.round().long()
-        checks.labels(y, len(y), 2)  # raises: other floats are no labels
+        if not ((y >= 0) & (y <= 1)).all():
+            raise ValueError("labels must be integers or probabilities; for regression use likelihood='gaussian'")
+        return y.argmax(1) if y.ndim == 2 else y.round().long()
     return y.long()

@@ -18,6 +18,10 @@ MAX_GRID = 2**22  # in `binned_mmd2`
 POINTS = ("units", "weights")
 
 
+class GridTooLarge(ValueError):
+    """The values are too far apart for `binned_mmd2` at this bandwidth."""
+
+
 @dataclass(frozen=True)
 class Kernel(ABC):
     """A sum of kernels, one for each bandwidth, as a function of the squared distance."""
@@ -150,10 +154,10 @@ def binned_mmd2(x: Tensor, y: Tensor, kernel: Kernel | None = None, unbiased: bo
     _check_samples(x, y, unbiased)
     kernel = kernel or RBF()
     low, high = (float(end) for end in torch.cat([x, y]).detach().aminmax())
-    spacing = min(min(kernel.bandwidths) / 50, (high - low) / 1024 or math.inf)
+    spacing = min(min(kernel.bandwidths) / 50, (high - low) / 16_384 or math.inf)
     size = int((high - low) / spacing) + 3
     if size > MAX_GRID:
-        raise ValueError(
+        raise GridTooLarge(
             f"values from {low:.3g} to {high:.3g} need a grid of {size:,} points at bandwidth "
             f"{min(kernel.bandwidths)}, and the limit is {MAX_GRID:,}; use wider bandwidths"
         )

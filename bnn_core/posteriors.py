@@ -53,6 +53,7 @@ class GaussianPosterior(Stochastic):
     """
 
     anchor: Tensor | None
+    reused = False
 
     def __init__(
         self, mu: nn.Parameter, kind: str = "weight", init_sigma: float | None = None, *, anchor: bool = False
@@ -101,7 +102,22 @@ class GaussianPosterior(Stochastic):
         return self.remember(("w", torch.is_grad_enabled()), compute)
 
     def forward(self) -> Tensor:
-        return self.mu if self.mode == "mean" else self.sample()
+        if self.mode == "mean":
+            return self.mu
+        if self.mode == "fresh" and self.reused and torch._C._current_graph_task_id() != -1:
+            raise RuntimeError(
+                "gradient checkpointing would draw a shared layer's weights again, and give wrong gradients; "
+                "leave shared and tied Bayesian layers outside the checkpointed part"
+            )
+        self.count_use()
+        return self.sample()
+
+    def count_use(self) -> bool:
+        """Note that a layer reads this draw. True if one already has, in a pass that is being trained on."""
+        again = "used" in self.memo
+        if self.mode in ("call", "held") and self.training:
+            self.memo["used"], self.reused = self.mu, again or self.reused
+        return again
 
     def centred(self, w: Tensor) -> Tensor:
         """`w` measured from the prior's centre, in float32 at least."""

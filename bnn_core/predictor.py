@@ -140,7 +140,8 @@ class Predictor:
             try:
                 threshold = self.rule.fit(getattr(summary, self.measure), summary.probs.argmax(1) == y[rest])
             except ValueError as error:
-                raise ValueError(f"{error} (of {len(y)} rows, {cut} went to the temperature)") from None
+                spent = f" (of {len(y)} rows, {cut} went to the temperature)" * bool(cut)
+                raise ValueError(f"{error}{spent}") from None
             self.threshold = threshold
         self.temperature = temperature
         return self

@@ -29,7 +29,7 @@ class SGLD(torch.optim.Optimizer):
 
     With `precondition`, each weight's eta is divided by `eps` + the root of a running mean of g^2 (RMSprop,
     with decay `alpha`). The term for that factor's dependence on w is left out, so it is biased unless
-    `alpha` is near 1.
+    `alpha` is near 1. The factor is capped so that eta * prior_precision stays under 0.1.
 
     The noise is a function of the seed and the step, both in `state_dict()`, so a resumed chain continues
     exactly. Without a `seed`, the first step takes one from torch's generator.
@@ -101,4 +101,5 @@ class SGLD(torch.optim.Optimizer):
     def _preconditioner(self, w: torch.Tensor, g: torch.Tensor, group: dict[str, Any]) -> torch.Tensor:
         state = self.state[w]
         state["square_average"] = state.get("square_average", g * g).lerp(g * g, 1 - group["alpha"])
-        return 1 / (group["eps"] + state["square_average"].sqrt())
+        least = 10 * group["lr"] * group["prior_precision"]  # or a weight with no gradient overshoots its prior
+        return 1 / (group["eps"] + state["square_average"].sqrt()).clamp(min=least)

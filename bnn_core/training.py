@@ -5,7 +5,7 @@ import itertools
 import math
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from . import batches, checks, metrics
 from .likelihoods import categorical, hard_labels, probabilities
 from .losses import NLL
+from .mmd import GridTooLarge
 from .prediction import keeping_modes, predict
 from .randomness import derive, new_seed, seeded
 
@@ -32,7 +33,7 @@ class DivergenceError(RuntimeError):
 
     def __str__(self) -> str:
         return (
-            f"diverged at step {self.step}: {self.what} became NaN or infinite. "
+            f"diverged at step {self.step}: {self.what} became huge or NaN. "
             "Lower the learning rate (step size), or warm it up"
         )
 
@@ -65,6 +66,18 @@ def adam(model: nn.Module, lr: float = 1e-3, **options: Any) -> Optimizer:
     return torch.optim.Adam(parameters, lr, fused=fused, **options)
 
 
+@contextmanager
+def training_mode(model: nn.Module) -> Iterator[None]:
+    """`train()` inside the block. A frozen part that is in `eval()` stays so, and keeps its BatchNorm statistics."""
+    idle = [module for module in model.modules() if not module.training]
+    frozen = [module for module in idle if {p.requires_grad for p in module.parameters()} == {False}]
+    with keeping_modes(model):
+        model.train()
+        for module in frozen:
+            module.eval()
+        yield
+
+
 def fit(
     model: nn.Module,
     data: Any,
@@ -95,7 +108,7 @@ def fit(
     seed: governs the order of the batches and all noise, and leaves torch's global state alone.
     progress: show a bar; by default only on a terminal.
 
-    Raises `DivergenceError` if the loss stops being finite. Submodules get their modes back at the end.
+    Raises `DivergenceError` if the loss stops being finite. Modes are as in `training_mode`.
     """
     from tqdm import tqdm
 
@@ -124,15 +137,19 @@ def fit(
     history, best_score, best_state = History(), math.inf, None
     hidden = not (sys.stderr.isatty() if progress is None else progress)
 
-    with keeping_modes(model), seeded(seed), closing(tqdm(total=total, disable=hidden, leave=False)) as bar:
-        model.train()
+    with training_mode(model), seeded(seed), closing(tqdm(total=total, disable=hidden, leave=False)) as bar:
         for epoch in range(1, math.ceil(total / per_epoch) + 1):
             losses, sizes = [], []
             for i, batch in enumerate(itertools.islice(epoch_batches(epoch), total - history.steps), 1):
                 x, y = batches.split(batch)
                 optimizer.zero_grad()
-                loss = objective(model, x, y, batch=(i, per_epoch))
                 history.steps += 1
+                try:
+                    loss = objective(model, x, y, batch=(i, per_epoch))
+                except ValueError as error:  # a penalty may refuse weights that have run away
+                    if history.steps > 1 and (isinstance(error, GridTooLarge) or not _finite(model)):
+                        raise DivergenceError(history.steps, "the weights") from error
+                    raise
                 if (loss.is_cpu or history.steps % GPU_CHECK_EVERY == 0) and not loss.isfinite():
                     batches.check_rows(batch)  # NaN in the data is no divergence
                     raise DivergenceError(history.steps)
@@ -145,7 +162,7 @@ def fit(
                 if on_step is not None:
                     on_step(Step(history.steps, epoch, x, y, loss.detach()))
                 bar.update()
-            if not all(p.isfinite().all() for p in model.parameters()):
+            if not _finite(model):
                 raise DivergenceError(history.steps, "the weights")
             values = torch.stack(losses).tolist()
             history.loss.append(sum(value * n for value, n in zip(values, sizes, strict=True)) / sum(sizes))
@@ -162,6 +179,10 @@ def fit(
     if best_state is not None:
         model.load_state_dict(best_state)
     return history
+
+
+def _finite(model: nn.Module) -> bool:
+    return all(p.isfinite().all() for p in model.parameters())
 
 
 def _batching(

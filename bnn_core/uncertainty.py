@@ -55,11 +55,12 @@ class Summary:
 
     def update(self, probs: Tensor) -> None:
         """Take in one draw, (rows, classes)."""
+        checks.probabilities(probs, *AXES[1:])
         probs = _double(probs)
-        noise = entropy(probs)
+        noise = entr(probs).sum(-1)
         self.samples += 1
         if self.samples == 1:
-            self.probs, self.expected_entropy = probs, noise
+            self.probs, self.expected_entropy = probs.clone(), noise
         else:
             self.probs = self.probs.lerp(probs, 1 / self.samples)
             self.expected_entropy = self.expected_entropy.lerp(noise, 1 / self.samples)

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import parameters_to_vector
 
 from .. import batches, checks
 from ..ensembles import Ensemble, Network, NetworkSource
@@ -39,7 +38,7 @@ class WeightGenerator(NetworkSource):
     def __init__(self, net: nn.Module, hidden: int = 100) -> None:
         super().__init__()
         self.mean_network, self.hidden = copy.deepcopy(net), hidden
-        centre = parameters_to_vector(net.parameters()).detach()
+        centre = _flatten(net)
         self.register_buffer("scale", torch.zeros_like(centre))
         self.generator = _mlp(hidden, hidden, len(centre)).to(centre)
 
@@ -50,8 +49,12 @@ class WeightGenerator(NetworkSource):
     def network(self, draw: int, samples: int) -> Network:
         net = copy.deepcopy(self.mean_network)
         with torch.no_grad():
-            _assign(net, parameters_to_vector(net.parameters()) + self.scale * self.deviations(1)[0])
+            _assign(net, _flatten(net) + self.scale * self.deviations(1)[0])
         return lambda x: batches.call(net, x)
+
+
+def _flatten(net: nn.Module) -> Tensor:
+    return torch.cat([p.detach().reshape(-1) for p in net.parameters()])
 
 
 def _assign(net: nn.Module, vector: Tensor) -> None:
@@ -130,7 +133,7 @@ class APD:
         ours, theirs = ([tuple(p.shape) for p in n.parameters()] for n in (self.model.mean_network, net))
         if ours != theirs:
             raise ValueError(f"APD was built for weights of shapes {ours}, but the teacher's are {theirs}")
-        return parameters_to_vector(net.parameters()).detach()
+        return _flatten(net)
 
     def _standardise(self, vectors: Sequence[Tensor], latest: nn.Module) -> Tensor:
         """Centre the generator on these samples, and return their standardised deviations."""

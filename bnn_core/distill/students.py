@@ -16,7 +16,7 @@ from ..posteriors import GaussianPosterior, gaussians
 from ..prediction import keeping_modes
 from ..priors import Normal, Prior, gaussian_kl
 from ..randomness import derive, new_seed, seeded, standard_normal
-from ..training import GPU_CHECK_EVERY, DivergenceError, adam
+from ..training import GPU_CHECK_EVERY, DivergenceError, adam, training_mode
 
 
 class Student(ABC):
@@ -50,8 +50,7 @@ class Student(ABC):
         if teacher is self.model:
             raise ValueError("the student must be a copy of the teacher, not the teacher itself")
         self.steps += 1
-        with seeded(derive(self.seed, self.steps)), keeping_modes(self.model):
-            self.model.train()
+        with seeded(derive(self.seed, self.steps)), training_mode(self.model):
             self.optimizer.zero_grad()
             loss = self.loss(teacher, x, y)
             if (loss.is_cpu or self.steps % GPU_CHECK_EVERY == 0) and not loss.isfinite():
@@ -95,9 +94,11 @@ class BDK(Student):
             raise ValueError(
                 f"the student's outputs have shape {tuple(outputs.shape)}, but its teacher's {tuple(teacher.shape)}"
             )
-        return self._soft(outputs.reshape(len(outputs), -1), teacher.reshape(len(teacher), -1))
+        return self._soft(*(t[:, None] if t.ndim == 1 else t for t in (outputs, teacher)))
 
     def loss(self, teacher: nn.Module, x: Any, y: Tensor) -> Tensor:
+        if self._soft is _soft_cross_entropy and self.steps == 1 and y.is_floating_point():
+            likelihoods.hard_labels(y)  # refuses a regression's targets
         x = batches.apply(lambda t: t + self.input_noise * standard_normal(t) if t.is_floating_point() else t, x)
         with torch.no_grad(), keeping_modes(teacher):
             soft_labels = batches.call(teacher.eval(), x)
@@ -125,9 +126,9 @@ class VBDK(BDK):
 
 
 def _by_teacher_name(model: nn.Module) -> dict[str, GaussianPosterior]:
-    """Each posterior, under the name of the plain parameter that it replaced."""
-    found = model.named_modules(remove_duplicate=False)
-    return {name.removesuffix("_posterior"): q for name, q in found if isinstance(q, GaussianPosterior)}
+    """Each posterior, under every name of the plain parameter that it replaced."""
+    by_mean, found = {q.mu: q for q in gaussians(model)}, model.named_parameters(remove_duplicate=False)
+    return {name.removesuffix("_posterior.mu"): by_mean[p] for name, p in found if p in by_mean}
 
 
 class ChainELBO(Penalised):

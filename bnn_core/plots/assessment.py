@@ -1,17 +1,20 @@
 """The plots of `bnn.assess`, for any models. They leave the user's matplotlib style as it is."""
 
+from itertools import cycle
 from typing import Any
 
 import matplotlib.pyplot as plt
-import seaborn as sns
 from matplotlib.figure import Figure
 
 from .style import STYLES, figure
 
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000", "#999933")
+
 
 def standard_plots(curves: dict[str, dict[str, Any]]) -> Figure:
-    spare = sns.color_palette("colorblind", len(curves))
-    colours = {name: STYLES[name][0] if name in STYLES else spare[i] for i, name in enumerate(curves)}
+    taken = {STYLES[name][0] for name in curves if name in STYLES}  # the book's methods keep their colours
+    spare = cycle([colour for colour in PALETTE if colour not in taken] or PALETTE)
+    colours = {name: STYLES[name][0] if name in STYLES else next(spare) for name in curves}
     regression = "coverage" in next(iter(curves.values()))
     with plt.rc_context():
         fig, axes = figure(1, 2 if regression else 3, width=7 if regression else 8.5, height=3.2)

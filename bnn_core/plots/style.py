@@ -61,7 +61,7 @@ def show(fig: Figure, alt: str) -> None:
     full, small = io.BytesIO(), io.BytesIO()
     fig.savefig(full, format="png", dpi=120)
     plt.close(fig)
-    palette = Image.open(full).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    palette = Image.open(full).convert("RGB").quantize(256, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE)
     palette.save(small, "png", optimize=True)  # a third of the size
     bundle = {"image/png": base64.b64encode(small.getvalue()).decode(), "text/plain": alt}
     display(bundle, raw=True, metadata={"image/png": {"alt": alt}})

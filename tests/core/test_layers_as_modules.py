@@ -164,14 +164,19 @@ class Checkpointed(nn.Module):
 
 @pytest.mark.parametrize("reentrant", [False, True])
 @pytest.mark.parametrize(("width", "shared"), [(4, False), (130, False), (4, True)])
-def test_gradient_checkpointing_gives_the_same_gradients(width, shared, reentrant):
+def test_gradient_checkpointing_gives_the_same_gradients_or_refuses(width, shared, reentrant):
     torch.manual_seed(0)
     model = bnn.to_bayesian(Checkpointed(width, shared), 0.3)
     x, gradients = torch.randn(8, width, requires_grad=True), []
     for model.reentrant in (None, reentrant):
         model.zero_grad()
         with bnn.seeded(0):
-            bnn.ELBO(bnn.priors.ScaleMixture(1, 0.1), 100)(model, x, torch.arange(8) % 3).backward()
+            loss = bnn.ELBO(bnn.priors.ScaleMixture(1, 0.1), 100)(model, x, torch.arange(8) % 3)
+        if shared and model.reentrant is not None:
+            with pytest.raises(RuntimeError, match="shared and tied Bayesian layers outside"):
+                loss.backward()
+            return
+        loss.backward()
         gradients.append([p.grad for p in model.parameters()])
     assert_close(*gradients)
 
@@ -181,3 +186,17 @@ def test_constant_noise_appends_its_log_sd(learn):
     noise = bnn.ConstantNoise(0.5, learn=learn, targets=2)
     assert_close(noise(torch.ones(3, 2))[:, 2:].exp(), torch.full((3, 2), 0.5))
     assert len(list(noise.parameters())) == learn
+
+
+def test_a_frozen_part_in_eval_mode_keeps_its_statistics():
+    net = nn.Sequential(nn.BatchNorm1d(3).requires_grad_(False), nn.Linear(3, 3), nn.BatchNorm1d(3)).eval()
+    model = bnn.to_bayesian(net)
+    bnn.fit(model, (torch.randn(8, 3) + 5, torch.arange(8) % 3), epochs=1)
+    assert not model[0].running_mean.any()
+    assert model[2].running_mean.any()
+
+
+def test_local_reparameterisation_refuses_a_layer_called_twice():
+    layer = bnn.BayesianLinear(2, 2, local=True)
+    with bnn.one_draw(layer), pytest.raises(ValueError, match="uses twice"):
+        layer(layer(torch.ones(1, 2)))
