@@ -60,15 +60,14 @@ DEPARTURES = (
 WIDE_SIGMA = 0.05
 # The winners of the searches in `searches/regression.py`.
 WIDE_WEIGHTS = {
-    "gp-homoscedastic": {"bbb-weight": 1.0, "mmd-weight": 1.0},
-    "gp-heteroscedastic": {"bbb-weight": 1.0, "mmd-weight": 1.0},
+    "gp-homoscedastic": {"bbb-weight": 1.0, "mmd-weight": 1000.0},
+    "gp-heteroscedastic": {"bbb-weight": 0.1, "mmd-weight": 1.0},
 }
 
 
 def settings(scale: str, dataset: str) -> Regression:
-    """The plain network's settings. The problem is so small that `reduced` is `paper`."""
-    paper = Regression(noise="input" if dataset == "gp-heteroscedastic" else "constant", departures=DEPARTURES)
-    return replace(paper, epochs=50, test_samples=100) if scale == "quick" else paper
+    """The plain network's settings. The problem is so small that every scale is the paper's."""
+    return Regression(noise="input" if dataset == "gp-heteroscedastic" else "constant", departures=DEPARTURES)
 
 
 def widened(s: Regression, weight: float = 1.0) -> Regression:
