@@ -17,7 +17,7 @@ from ..prediction import summarize
 from ..randomness import derive
 from . import distillation, evaluation, records, teaching
 from .protocol import Arm, Experiment, Job, Outcome
-from .teaching import Teaching
+from .teaching import Chain, Teaching
 
 NAME = "active-learning"
 PAPER_RULES = {"sgld-spread": "bald", "bdk": "entropy", "v-bdk": "bald", "bdpk": "bald"}
@@ -36,7 +36,7 @@ class ActiveLearning(Teaching):
 
 
 def settings(scale: str) -> ActiveLearning:
-    """The distillation experiment's network and eta * N, with a chain for small training sets."""
+    """The distillation experiment's network and students, with a chain for small training sets."""
     base = distillation.settings(scale, "mnist")
     shared = {field.name: getattr(base, field.name) for field in fields(Teaching)}
     shared["unseen"] = False
@@ -46,14 +46,15 @@ def settings(scale: str) -> ActiveLearning:
         "the pool leaves out the validation images",
         "the SGLD row uses samples spread over its chain",
     )
-    chain = replace(base.chain, prior_precision=1.0, temperature=0.003, steps=1000, burn_in=200, warmup=100)
+    # eta * N is below the distillation experiment's: at that value, chains on few rows diverge or lurch.
+    chain = Chain(lr=0.27 / 50_000, prior_precision=5.0, temperature=0.01, steps=1000, burn_in=200, warmup=100)
     paper = ActiveLearning(**shared | {"chain": chain}, lr_rows=50_000)
     if scale == "paper":
         return paper
     if scale == "reduced":
         return replace(paper, per_round=50, samples=40)
-    chain = replace(chain, steps=120, burn_in=20, warmup=10)
-    return replace(paper, chain=chain, lr_rows=3500, per_round=40, budget=260, samples=20, student_lr=1e-2)
+    chain = replace(chain, lr=0.27 / 3500, prior_precision=1.0, steps=200, burn_in=100, warmup=10)
+    return replace(paper, chain=chain, lr_rows=3500, per_round=40, budget=220, samples=20, student_lr=1e-2)
 
 
 def arms(scale: str, dataset: str) -> list[Arm[ActiveLearning]]:

@@ -1,6 +1,6 @@
-"""Searches for the chain and its students on few labels. Each candidate trains on 20 rows, then on the budget.
+"""Searches for the chain and its students on few labels.
 
-The rows are random, so no setting is chosen to suit an acquisition rule.
+Unless it is `whole`, a candidate trains on 20 rows and then on a whole budget of random rows.
 """
 
 from dataclasses import replace
@@ -8,6 +8,7 @@ from functools import partial
 
 from ..active_learning import NAME, ActiveLearning, settings
 from ..protocol import Arm
+from ..teaching import Chain
 from ..tuning import Search, candidate, describe
 
 
@@ -16,9 +17,9 @@ def _both_ends(scale: str) -> ActiveLearning:
     return replace(base, rule="random", per_round=base.budget - base.start, samples=20)
 
 
-def teachers(scale: str, grid: list[tuple[float, float, float]]) -> list[Arm[ActiveLearning]]:
-    """Each point is eta * N, the prior's precision and the temperature."""
-    base, rows = _both_ends(scale), []
+def teachers(scale: str, grid: list[tuple[float, float, float]], *, whole: bool = False) -> list[Arm[ActiveLearning]]:
+    """Each point is eta * N, the prior's precision and the temperature. `whole` runs every round, with BALD."""
+    base, rows = settings(scale) if whole else _both_ends(scale), []
     for step, precision, temperature in grid:
         change = {"prior_precision": precision, "temperature": temperature}
         chain = replace(base.chain, lr=step / base.lr_rows, prior_precision=precision, temperature=temperature)
@@ -26,23 +27,24 @@ def teachers(scale: str, grid: list[tuple[float, float, float]]) -> list[Arm[Act
     return rows
 
 
-def students(scale: str) -> list[Arm[ActiveLearning]]:
-    """Four candidates each: two learning rates, and two values of one more setting."""
+def students() -> list[Arm[ActiveLearning]]:
+    """Four candidates each, on one short chain: two learning rates, and two values of one more setting."""
+    chain = Chain(lr=1.2e-4, prior_precision=1.0, temperature=0.003, steps=120, burn_in=20, warmup=10)
+    base = replace(_both_ends("quick"), chain=chain, per_round=240, budget=260)
     grid = {"bdk": ("input_noise", (1e-3, 0.1))} | dict.fromkeys(("v-bdk", "bdpk"), ("init_sigma", (0.0067, 0.03)))
     return [
-        candidate(method, _both_ends(scale), student_lr=lr, **{name: value})
+        candidate(method, base, student_lr=lr, **{name: value})
         for method, (name, values) in grid.items()
         for lr in (3e-3, 1e-2)
         for value in values
     ]
 
 
-PRIORS = [(5.0, 0.1), (5.0, 0.01), (1.0, 1.0), (1.0, 0.01), (1.0, 0.003)]
-QUICK_CHAINS = [(step, *prior) for step in (0.42, 0.14) for prior in [*PRIORS, (2.0, 0.01)]]
-PAPER_CHAINS = [(0.8, *prior) for prior in PRIORS[1:]] + [(0.27, *prior) for prior in (PRIORS[1], *PRIORS[3:])]
+QUICK_CHAINS = [(0.27, 5.0, 0.01), (0.27, 5.0, 0.05), (0.27, 1.0, 0.01)]
+PAPER_CHAINS = [(0.8, 1.0, 1.0), (0.8, 1.0, 0.003)] + [(step, p, 0.01) for step in (0.8, 0.27) for p in (1.0, 5.0)]
 
 SEARCHES = {
-    "active-teacher-quick": Search(NAME, "quick", "mnist", partial(teachers, "quick", QUICK_CHAINS)),
+    "active-teacher-quick": Search(NAME, "quick", "mnist", partial(teachers, "quick", QUICK_CHAINS, whole=True)),
     "active-teacher-paper": Search(NAME, "paper", "mnist", partial(teachers, "paper", PAPER_CHAINS)),
-    "active-students-quick": Search(NAME, "quick", "mnist", partial(students, "quick")),
+    "active-students-quick": Search(NAME, "quick", "mnist", students),
 }
