@@ -39,6 +39,10 @@ def settings(scale: str, dataset: str) -> Sampling:
     """The teacher of the distillation experiment."""
     teacher = distillation.settings(scale, dataset)
     shared = {field.name: getattr(teacher, field.name) for field in fields(Teaching)}
+    shared["departures"] = (
+        "the chain is the distillation experiment's, with a temperature below the paper's 1",
+        "each variant changes one setting, and is not tuned again",
+    )
     return Sampling(**shared, trace_thin=max(10, teacher.chain.kept // 400))
 
 

@@ -30,7 +30,7 @@ def teachers(scale: str, grid: list[tuple[float, float, float]], *, whole: bool 
 def students() -> list[Arm[ActiveLearning]]:
     """Four candidates each, on one short chain: two learning rates, and two values of one more setting."""
     chain = Chain(lr=1.2e-4, prior_precision=1.0, temperature=0.003, steps=120, burn_in=20, warmup=10)
-    base = replace(_both_ends("quick"), chain=chain, per_round=240, budget=260)
+    base = replace(_both_ends("quick"), chain=chain, per_round=240, budget=260, gamma=0.01)
     grid = {"bdk": ("input_noise", (1e-3, 0.1))} | dict.fromkeys(("v-bdk", "bdpk"), ("init_sigma", (0.0067, 0.03)))
     return [
         candidate(method, base, student_lr=lr, **{name: value})
