@@ -154,8 +154,8 @@ def binned_mmd2(x: Tensor, y: Tensor, kernel: Kernel | None = None, unbiased: bo
     _check_samples(x, y, unbiased)
     kernel = kernel or RBF()
     low, high = (float(end) for end in torch.cat([x, y]).detach().aminmax())
-    spacing = min(min(kernel.bandwidths) / 50, (high - low) / 16_384 or math.inf)
-    size = int((high - low) / spacing) + 3
+    spacing = min(min(kernel.bandwidths) / 50, (high - low) / 16_000 or math.inf)
+    size = 2 ** (int((high - low) / spacing) + 2).bit_length()  # a power of two, for the FFT
     if size > MAX_GRID:
         raise GridTooLarge(
             f"values from {low:.3g} to {high:.3g} need a grid of {size:,} points at bandwidth "

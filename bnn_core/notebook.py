@@ -1,5 +1,6 @@
 """What every chapter does alike: check its parameters, run an experiment, show tables, state conclusions."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -122,5 +123,7 @@ def show_recorded(
         listed = ", ".join(names) if len(names) <= 8 else f"{len(names)} rows"
         methods = ",".join(dict.fromkeys(method for method, _ in missing))
         command = f"bnn reproduce {experiment} --scale paper --dataset {dataset} --methods {methods}"
+        if len(variants := dict.fromkeys(variant or "main" for _, variant in missing)) <= 4:
+            command += "".join(f" --variant {shlex.quote(variant)}" for variant in variants)
         say(f"Not run at `paper` scale on {dataset}: {listed}. The command is\n\n```text\n{command}\n```")
     return found

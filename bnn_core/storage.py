@@ -195,7 +195,8 @@ def _rebuild_network(description: dict[str, Any], model: nn.Module) -> nn.Module
 
 
 def _fill(model: nn.Module, tensors: dict[str, Tensor]) -> None:
-    targets, filled = model.state_dict(keep_vars=True), {}
+    targets = model.state_dict(keep_vars=True)
+    filled: dict[int, str] = {}
     for name in tensors | targets:
         there, here = (f"has shape {tuple(t[name].shape)}" if name in t else "is absent" for t in (tensors, targets))
         if there != here:

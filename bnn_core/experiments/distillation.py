@@ -33,13 +33,16 @@ class Distillation(Teaching):
 
 
 DEPARTURES = (
-    "the chain's temperature is 0.03 where the paper's is 1, which is the variant T=1",
+    "the chain's temperature is 0.05 where the paper's is 1, which is the variant T=1",
     "the paper gives no step size, prior or chain length, and no student settings",
     "SGLD-all averages a thinned chain, and is not attacked",
     "APD's generator is centred on its samples' mean, and has a budget of 40 steps",
     "attacks use 1,000 test rows and 20 draws",
 )
-TUNED = "on MNIST ours are the candidates with the lowest validation NLL in short searches (data/tuning)"
+TUNED = (
+    "on MNIST ours had the lowest validation NLL in short searches (data/tuning), except that the best step size "
+    "there diverges in a full-length chain, so the next smaller is used"
+)
 UNTUNED = "for the LeNet ours are adapted from MNIST, and are not tuned"
 
 
@@ -48,7 +51,7 @@ def settings(scale: str, dataset: str) -> Distillation:
     if dataset.startswith("mnist"):
         paper = Distillation(
             network=networks.MLP,
-            chain=Chain(lr=1.6e-5, prior_precision=5.0, temperature=0.03, steps=21_000, burn_in=1000, warmup=500),
+            chain=Chain(lr=1.2e-5, prior_precision=5.0, temperature=0.05, steps=21_000, burn_in=1000, warmup=500),
             validation=1 / 6,
             unseen=True,
             average_thin=40,
@@ -60,7 +63,7 @@ def settings(scale: str, dataset: str) -> Distillation:
     else:
         paper = Distillation(
             network=networks.LENET,
-            chain=Chain(lr=4e-6, prior_precision=5.0, temperature=0.03, steps=21_000, burn_in=1000, warmup=1000),
+            chain=Chain(lr=4e-6, prior_precision=5.0, temperature=0.05, steps=21_000, burn_in=1000, warmup=1000),
             average_thin=10,
             sgd_lr=0.01,
             sgd_steps=10_000,
@@ -69,7 +72,7 @@ def settings(scale: str, dataset: str) -> Distillation:
         )
     if scale == "paper":
         return paper
-    network = paper.network
+    network, quick_lr = paper.network, 4e-5 if paper.network.channels else 1.2e-4
     if scale == "reduced":
         narrow = (
             replace(network, channels=(48, 48), dense=(256,))
@@ -80,7 +83,7 @@ def settings(scale: str, dataset: str) -> Distillation:
     return replace(
         paper,
         network=replace(network, channels=(8,) * len(network.channels), dense=(48,) * len(network.dense)),
-        chain=replace(paper.chain, lr=1.2e-4 if not network.channels else 4e-5, steps=1300, burn_in=300, warmup=100),
+        chain=replace(paper.chain, lr=quick_lr, temperature=0.03, steps=1300, burn_in=300, warmup=100),
         quick_data=True,
         validation=0.125,
         average_thin=4,

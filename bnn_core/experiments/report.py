@@ -22,6 +22,8 @@ HEADINGS = {
     "ece": "ECE (%)",
     "ece_scaled": "ECE after scaling (%)",
     "nll": "NLL",
+    "nll_scaled": "NLL after scaling",
+    "brier": "Brier score",
     "rmse": "RMSE",
     "ood_entropy": "unseen entropy (nats)",
     "ood_entropy_bits": "unseen entropy (bits)",

@@ -20,8 +20,8 @@ def teachers(scale: str, steps: int, grid: list[tuple[float, float, float]]) -> 
 
 
 def students(scale: str, steps: int) -> list[Arm[Distillation]]:
-    """Two values of the one setting that matters most to each student and each baseline."""
-    base = replace(_base(scale, steps=steps), sgd_steps=steps)
+    """Two values of the one setting that matters most to each method, on the short search's best chain."""
+    base = replace(_base(scale, steps=steps, lr=1.6e-5, temperature=0.03), sgd_steps=steps)
     grid = {
         "sgd": ("sgd_lr", (0.02, 0.05)),
         "bbb": ("student_lr", (1e-3, 3e-3)),
@@ -39,6 +39,8 @@ QUICK_CHAINS = [
 
 SEARCHES = {
     "teacher-paper": Search("distillation", "paper", "mnist", partial(teachers, "paper", 10_000, PAPER_CHAINS)),
+    # The short search's winner and its best candidate with a smaller step, at full length.
+    "teacher-full": Search("distillation", "paper", "mnist", partial(teachers, "paper", 21_000, PAPER_CHAINS[:2])),
     "teacher-quick": Search("distillation", "quick", "mnist", partial(teachers, "quick", 1300, QUICK_CHAINS)),
     "students-paper": Search("distillation", "paper", "mnist", partial(students, "paper", 5000)),
 }
