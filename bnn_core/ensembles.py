@@ -2,24 +2,21 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
 from torch import Tensor, nn
 
 from . import checks
-from .batches import call
-
-Network = Callable[[Any], Tensor]
 
 
 class NetworkSource(nn.Module, ABC):
     """A posterior that hands `predict` whole networks. Subclass it to add a kind of posterior."""
 
     @abstractmethod
-    def network(self, draw: int, samples: int) -> Network:
-        """The network of draw 0, ..., samples - 1, as a function of a batch of inputs."""
+    def network(self, draw: int, samples: int) -> nn.Module:
+        """The network of draw 0, ..., samples - 1. Torch's generator is seeded for that draw."""
 
     def default_samples(self) -> int:
         return 30
@@ -43,9 +40,8 @@ class Ensemble(NetworkSource):
             raise ValueError(f"the {type(self).__name__} is empty: it holds no networks to predict with")
         return len(self)
 
-    def network(self, draw: int, samples: int) -> Network:
-        member = self.members[((draw + 1) * self.default_samples() - 1) // samples]
-        return lambda x: call(member, x)
+    def network(self, draw: int, samples: int) -> nn.Module:
+        return self.members[((draw + 1) * self.default_samples() - 1) // samples]
 
 
 class SampleBank(Ensemble):

@@ -171,7 +171,8 @@ def fixed_draw(model: nn.Module) -> Iterator[None]:
     with _switch(model, "fixed", keep=("mean",)):
         for source in sources(model):
             if isinstance(source, GaussianPosterior):
-                source()
+                with torch.no_grad():
+                    source.memo["w", True] = source()  # a constant, also where an attack takes gradients
         yield
 
 

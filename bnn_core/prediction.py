@@ -1,15 +1,14 @@
 """The one prediction path. A draw is one network, which every row sees whatever the batch size."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from . import batches, checks
-from .ensembles import Network, NetworkSource
+from .ensembles import NetworkSource
 from .likelihoods import probabilities
 from .posteriors import fixed_draw, sources
 from .randomness import derive, new_seed, seeded
@@ -41,26 +40,20 @@ def draw_seeds(model: nn.Module, samples: int | None, seed: int | None) -> list[
 
 
 @contextmanager
-def drawn(model: nn.Module, draw: int, seeds: list[int]) -> Iterator[Network]:
+def drawn(model: nn.Module, draw: int, seeds: list[int]) -> Iterator[Callable[[Any], Tensor]]:
     """One draw of any posterior as a function of a batch, in evaluation mode, valid inside the block."""
-    device = batches.device_of(model)
-    with keeping_modes(model), seeded(seeds[draw]), _fixed_without_graph(model.eval()):
-        many = isinstance(model, NetworkSource)
-        network = model.network(draw, len(seeds)) if many else partial(batches.call, model)  # type: ignore[operator]
+    with seeded(seeds[draw]):
+        while isinstance(model, NetworkSource):
+            model = model.network(draw, len(seeds))
+        device = batches.device_of(model)
 
-        def run(x: Any) -> Tensor:
+        def network(x: Any) -> Tensor:
             with seeded(derive(seeds[draw], "masks")):  # so each batch meets the same dropout masks
-                outputs = network(batches.move(x, device))
+                outputs = batches.call(model, batches.move(x, device))
             return outputs[:, None] if outputs.ndim == 1 else outputs
 
-        yield run
-
-
-@contextmanager
-def _fixed_without_graph(model: nn.Module) -> Iterator[None]:
-    grad = torch.is_grad_enabled()
-    with torch.no_grad(), fixed_draw(model), torch.set_grad_enabled(grad):
-        yield
+        with keeping_modes(model), fixed_draw(model.eval()):
+            yield network
 
 
 def draws(

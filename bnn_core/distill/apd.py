@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import batches, checks
-from ..ensembles import Ensemble, Network, NetworkSource
+from .. import checks
+from ..ensembles import Ensemble, NetworkSource
 from ..randomness import derive, new_seed, seeded
 from ..training import DivergenceError, adam
 
@@ -46,11 +46,11 @@ class WeightGenerator(NetworkSource):
         """G(z) for `count` draws of z."""
         return self.generator(torch.randn(count, self.hidden, dtype=self.scale.dtype, device=self.scale.device))
 
-    def network(self, draw: int, samples: int) -> Network:
+    def network(self, draw: int, samples: int) -> nn.Module:
         net = copy.deepcopy(self.mean_network)
         with torch.no_grad():
             _assign(net, _flatten(net) + self.scale * self.deviations(1)[0])
-        return lambda x: batches.call(net, x)
+        return net
 
 
 def _flatten(net: nn.Module) -> Tensor:

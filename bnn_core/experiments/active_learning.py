@@ -48,7 +48,8 @@ def settings(scale: str) -> ActiveLearning:
     )
     # eta * N is below the distillation experiment's: at that value, chains on few rows diverge or lurch.
     chain = Chain(lr=0.27 / 50_000, prior_precision=5.0, temperature=0.01, steps=1000, burn_in=200, warmup=100)
-    paper = ActiveLearning(**shared | {"chain": chain}, lr_rows=50_000)
+    shared.update(chain=chain, gamma=0.01)
+    paper = ActiveLearning(**shared, lr_rows=50_000)
     if scale == "paper":
         return paper
     if scale == "reduced":

@@ -91,7 +91,7 @@ def sample(s: Sampling, data: ImageData, job: Job, methods: tuple[str, ...] = ()
 
 def _probs(bank: SampleBank, x: Tensor) -> Tensor:
     """(samples, rows, classes), newest sample first."""
-    return probabilities(torch.cat([predict(net, x, 1, 2048, seed=0) for net in reversed(bank.members)]).double())
+    return probabilities(predict(bank, x, batch_size=2048, seed=0).flip(0).double())
 
 
 def _summary(probs: Tensor) -> Summary:

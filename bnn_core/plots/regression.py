@@ -27,7 +27,7 @@ def _ellipses(ax: Axes, belief: MultivariateNormal, method: str, label: str) -> 
     circle = belief.scale_tril.numpy() @ np.stack([np.cos(angle), np.sin(angle)])
     for mass, name in ((0.5, None), (0.9, label)):
         points = belief.mean.numpy()[:, None] + np.sqrt(-2 * np.log(1 - mass)) * circle
-        ax.plot(*points, **line(method) | {"label": name})
+        ax.plot(*points, **line(method))[0].set_label(name or "_")
 
 
 def updating(beliefs: Mapping[int, MultivariateNormal], x: Tensor, y: Tensor, truth: Tensor) -> Figure:

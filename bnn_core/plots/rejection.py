@@ -121,6 +121,6 @@ def by_coverage(rows: Rows, inputs: Mapping[str, Sequence[str]]) -> Figure:
 def _band(ax: Axes, x: Any, values: np.ndarray, measure: str) -> None:
     """The mean over seeds, and their range."""
     style = MEASURES[measure]
-    ax.plot(x, values.mean(0), **style | {"marker": ""})
+    ax.plot(x, values.mean(0), **style)[0].set_marker("")
     if len(values) > 1:
         ax.fill_between(x, values.min(0), values.max(0), color=style["color"], alpha=0.15, linewidth=0)
