@@ -108,17 +108,16 @@ class MeanKernel(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, y: Tensor | None, kernel: Kernel, skip_self: bool) -> Tensor:
+        other = x if y is None else y
+        x2, y2 = (torch.linalg.vector_norm(z, dim=1).square() for z in (x, other))
+        d2 = (x2[:, None] + y2).addmm_(x, other.T, alpha=-2).clamp_(min=0)
         if y is None:
-            gram = x @ x.T
-            x2 = y2 = gram.diagonal().clone()
-        else:
-            gram, x2, y2 = x @ y.T, torch.linalg.vecdot(x, x), torch.linalg.vecdot(y, y)
-        d2 = gram.mul_(-2).add_(x2[:, None]).add_(y2).clamp_(min=0)
-        total, slopes = x.new_zeros(()), torch.zeros_like(d2)
+            d2.fill_diagonal_(0)
+        total, slopes = x.new_zeros(()), torch.zeros_like(d2) if any(ctx.needs_input_grad) else None
         for bandwidth in kernel.bandwidths:
             term = kernel.term(d2, bandwidth)
             total += (term.fill_diagonal_(0) if skip_self else term).sum()
-            if any(ctx.needs_input_grad):
+            if slopes is not None:
                 kernel.add_slope(slopes, term, bandwidth)
         ctx.pairs = d2.numel() - (len(x) if skip_self else 0)
         ctx.save_for_backward(x, y, slopes)
@@ -128,19 +127,13 @@ class MeanKernel(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None, None]:
         x, y, slopes = ctx.saved_tensors
+        a = slopes * (grad * (-4 if y is None else -2) / ctx.pairs)  # within one sample, each pair counts twice
 
-        def pull(a: Tensor, b: Tensor, slopes: Tensor, times: int) -> Tensor:
-            return (a * slopes.sum(1, keepdim=True)).addmm_(slopes, b, alpha=-1).mul_(grad * times / ctx.pairs)
+        def pull(points: Tensor, others: Tensor, a: Tensor) -> Tensor:
+            return (a @ others).addcmul_(points, a.sum(1, keepdim=True), value=-1)
 
-        if y is None:
-            return pull(x, x, slopes, 4), None, None, None
-        for_x, for_y = ctx.needs_input_grad[:2]
-        return (
-            pull(x, y, slopes, 2) if for_x else None,
-            pull(y, x, slopes.T, 2) if for_y else None,
-            None,
-            None,
-        )
+        for_x = pull(x, x if y is None else y, a) if ctx.needs_input_grad[0] else None
+        return for_x, pull(y, x, a.T) if ctx.needs_input_grad[1] else None, None, None
 
 
 def binned_mmd2(x: Tensor, y: Tensor, kernel: Kernel | None = None, unbiased: bool = True) -> Tensor:

@@ -105,7 +105,10 @@ def arms(scale: str, dataset: str) -> list[Arm[Distillation]]:
 
     rows = [Arm(method, own(method)) for method in METHODS]
     rows.append(Arm("evbe", replace(base, without_noise=True), "mean weights"))
-    return rows + [Arm(method, replace(own(method), chain=warm), "T=1") for method in AT_T1]
+    rows += [Arm(method, replace(own(method), chain=warm), "T=1") for method in AT_T1]
+    # The standard normal prior lets the weights grow until the softmax saturates: the setting of claim B4.
+    standard = replace(base.chain, temperature=1.0, prior_precision=1.0, lr=base.chain.lr / 3)
+    return rows + [Arm(method, replace(base, chain=standard), "T=1 standard prior") for method in ("sgld-100", "bdpk")]
 
 
 def shared(arm: Arm[Distillation]) -> Hashable:
