@@ -18,11 +18,17 @@ sphinx:
   recursive_update: true
   extra_extensions: [sphinx.ext.autodoc]
   local_extensions:
-    offline_mathjax: tools
+    page_scripts: tools
   config:
     include_patterns: ["book/**", "chapters/*.ipynb"]
     nb_render_markdown_format: myst
     myst_heading_anchors: 3
+    default_role: code
+    autodoc_default_options: {members: true}
+    autodoc_inherit_docstrings: false
+    autodoc_member_order: bysource
+    autodoc_typehints: none
+    toc_object_entries: false
     html_static_path: [book/_static]
     html_css_files: [book.css]
     html_theme_options:

@@ -45,10 +45,10 @@ class Stochastic(nn.Module):
 class GaussianPosterior(Stochastic):
     """q(w) = N(mu, sigma^2), independent over the entries of one tensor.
 
-    kind="weight": sigma = softplus(rho), with one rho per entry.
-    kind="neuron": sigma^2 = alpha mu^2, with one alpha = softplus(rho) per output unit.
+    - kind="weight": sigma = softplus(rho), with one rho per entry.
+    - kind="neuron": sigma^2 = alpha mu^2, with one alpha = softplus(rho) per output unit.
 
-    `init_sigma` is sigma at the start (neuron-wise: sigma / |mu|); `None` draws rho from U(-10, -6) as
+    `init_sigma` is sigma at the start (neuron-wise: `sigma / |mu|`); `None` draws rho from U(-10, -6) as
     Pomponi et al. do. With `anchor`, priors are centred on today's `mu` and not on zero.
     """
 

@@ -58,9 +58,9 @@ class Decisions:
 class Predictor:
     """A posterior that answers or abstains. Its draws are fixed by `seed`, so a row always gets the same answer.
 
-    rule: a `rejection.Risk`, `Coverage` or `Quartile`, which `calibrate` turns into a threshold; a number, which
-        is the threshold itself; or None, to accept every row.
-    measure: the uncertainty that the rule looks at, one of `MEASURES`.
+    - rule: a `rejection.Risk`, `Coverage` or `Quartile`, which `calibrate` turns into a threshold; a number, which
+      is the threshold itself; or None, to accept every row.
+    - measure: the uncertainty that the rule looks at, one of `MEASURES`.
 
     A threshold belongs to the model, draws, temperature and measure with which it was fitted: calibrate again
     after changing any of them.

@@ -63,7 +63,7 @@ class Normal(Prior):
 
 @dataclass(frozen=True)
 class Laplace(Prior):
-    """The density exp(-|w| / scale) / (2 scale)."""
+    """The density `exp(-|w| / scale) / (2 scale)`."""
 
     scale: float = 1.0
 

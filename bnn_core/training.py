@@ -99,14 +99,14 @@ def fit(
 ) -> History:
     """Train `model` in place for `epochs` or `steps`, whichever ends first (20 epochs if neither is given).
 
-    data, validation: `(x, y)`, or a DataLoader of tuples or dicts, in which case `batch_size` is unused.
-    objective: called as `objective(model, x, y, batch=(i, B))`; `NLL()` by default.
-    optimizer: an optimiser, or a function from parameters to one; Adam at 1e-3 by default.
-    scheduler: stepped after every update.
-    patience: stop after so many epochs without a better validation `monitor` ("nll" or "accuracy"). With a
-        patience, the model ends with its best epoch's weights.
-    seed: governs the order of the batches and all noise, and leaves torch's global state alone.
-    progress: show a bar; by default only on a terminal.
+    - data, validation: `(x, y)`, or a DataLoader of tuples or dicts, in which case `batch_size` is unused.
+    - objective: called as `objective(model, x, y, batch=(i, B))`; `NLL()` by default.
+    - optimizer: an optimiser, or a function from parameters to one; Adam at 1e-3 by default.
+    - scheduler: stepped after every update.
+    - patience: stop after so many epochs without a better validation `monitor` ("nll" or "accuracy"). With a
+      patience, the model ends with its best epoch's weights.
+    - seed: governs the order of the batches and all noise, and leaves torch's global state alone.
+    - progress: show a bar; by default only on a terminal.
 
     Raises `DivergenceError` if the loss stops being finite. Modes are as in `training_mode`.
     """

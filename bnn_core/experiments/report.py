@@ -25,6 +25,10 @@ HEADINGS = {
     "nll_scaled": "NLL after scaling",
     "brier": "Brier score",
     "rmse": "RMSE",
+    "ess": "ESS",
+    "r_hat": "R-hat",
+    "coverage_inside": "coverage inside (%)",
+    "coverage_outside": "coverage outside (%)",
     "ood_entropy": "unseen entropy (nats)",
     "ood_entropy_bits": "unseen entropy (bits)",
     "ood_auroc": "unseen AUROC",
@@ -115,7 +119,7 @@ def table(records: Iterable[Record], metrics: Sequence[str]) -> str:
         seeds = [str(len(good))] * bool(good) + [f"{count} {status}" for status, count in others.items()]
         line = {"method": f"{method} ({variant})" if variant else method, "seeds": ", ".join(seeds)}
         for metric in metrics:
-            heading = HEADINGS.get(metric, metric.replace("_", " "))
+            heading = HEADINGS.get(metric) or " ".join(HEADINGS.get(word, word) for word in metric.split("_"))
             values = pd.Series([run.metrics.get(metric) for run in good], dtype=float)
             line[heading] = number(metric, values.mean(), values.std())
             line[f"published {heading}"] = number(metric, *_published(runs[0], metric))

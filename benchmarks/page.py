@@ -1,0 +1,75 @@
+"""The record of a benchmark run as Markdown."""
+
+from typing import Any
+
+from bnn_core.experiments.report import markdown_table
+
+from .measure import quartiles
+
+DEFAULT, FUSED, PEERS = "Training step, default Adam", "Training step, fused Adam", ("torchbnn", "bayesian-torch")
+# label, race, the contenders whose best time is divided, the divisor, whether more is better, floor, aim
+TARGETS = (
+    ("BBB step: speed-up over the best peer", DEFAULT, PEERS, "bnn_core BBB", True, 1.2, 1.5),
+    ("the same, all with fused Adam", FUSED, PEERS, "bnn_core BBB", True, 1.2, 1.5),
+    ("SGLD step: speed-up over posteriors", "SGLD step", ("posteriors",), "bnn_core", True, 1.2, 1.5),
+    ("MMD step, in plain steps", DEFAULT, ("bnn_core MMD",), "plain", False, 8, 5),
+    ("the same, both with fused Adam", FUSED, ("bnn_core MMD",), "plain", False, 8, 5),
+    ("MMD epoch, in BBB epochs", "Epoch of 600 batches", ("bnn_core MMD, geometric",), "bnn_core BBB", False, 1, None),
+    ("A draw, in plain passes", "Predicting 10,000 rows, ten draws", ("bnn_core",), "plain", False, 1.3, 1.1),
+    ("BCU: speed-up over determinants", "BCU of 2,000 rows, 100 classes", ("determinants",), "bnn_core", True, 20, 100),
+    (
+        "CIFAR-10 BBB step, in plain steps",
+        "CIFAR-10 network, step at batch 128",
+        ("bnn_core BBB",),
+        "plain",
+        False,
+        1.15,
+        None,
+    ),
+)
+
+
+def _spread(values: list[float]) -> str:
+    low, median, high = (f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in values)
+    return f"{median} ({low} to {high})"
+
+
+def ratio(times: dict[str, Any], top: str, bottom: str) -> list[float]:
+    """Quartiles of the ratio within a round."""
+    return quartiles([a / b for a, b in zip(times[top]["ms"], times[bottom]["ms"], strict=True)])
+
+
+def render(record: dict[str, Any]) -> str:
+    races, lines = record["races"], []
+    for label, race, tops, bottom, more, *goals in TARGETS:
+        found = min((ratio(races[race], top, bottom) for top in tops), key=lambda values: values[1])
+        met = [
+            goal and f"{goal}: {'met' if (found[1] >= goal if more else found[1] <= goal) else 'missed'}"
+            for goal in goals
+        ]
+        lines.append([label, _spread(found), *(text or "" for text in met)])
+    machine = record["environment"]
+    versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
+    parts = [
+        f"Measured on {machine['hardware']}, with {machine['threads']} threads; Python {machine['python']}, {versions}.\n",
+        "## Targets\n\n" + markdown_table(["work", "median (quartiles)", "floor", "aim"], lines),
+        "## Timings\n",
+    ]
+    for race, times in races.items():
+        unit = next(iter(times))
+        rows = [
+            [name, _spread(quartiles(t["ms"])), f"{ratio(times, name, unit)[1]:.3g}", str(t.get("peak_mb", ""))]
+            for name, t in times.items()
+        ]
+        parts.append(markdown_table([race, "ms (quartiles)", "relative", "peak MB"], rows))
+    growth = [[name, _spread(values)] for name, values in record["growth"].items()]
+    memory = [[name, f"{size:,}"] for name, size in record["memory_mb"].items()]
+    profiles = [
+        [name, ", ".join(f"{op} {share}%" for op, share in ops.items())] for name, ops in record["profiles"].items()
+    ]
+    parts += [
+        "## Growth\n\n" + markdown_table(["ten times the", "multiplies the time by"], growth),
+        markdown_table(["job", "peak MB of the whole process"], memory),
+        "## Profiles\n\n" + markdown_table(["work", "largest shares of torch's time"], profiles),
+    ]
+    return "\n".join(parts)

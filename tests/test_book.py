@@ -1,0 +1,101 @@
+"""The book's form, its solutions and examples, and the package's layout."""
+
+import ast
+import json
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+import torch
+import yaml
+
+ROOT = Path(__file__).resolve().parents[1]
+CHAPTERS = sorted((ROOT / "chapters").glob("*.ipynb"))
+each_chapter = pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
+
+
+def python_blocks(text):
+    return re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)
+
+
+def prose(path):
+    return "\n".join(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "markdown")
+
+
+def test_every_chapter_is_in_the_contents():
+    parts = yaml.safe_load((ROOT / "_toc.yml").read_text())["parts"]
+    listed = [entry["file"] for part in parts for entry in part["chapters"] if entry["file"].startswith("chapters")]
+    assert listed == [f"chapters/{path.stem}" for path in CHAPTERS]
+
+
+@each_chapter
+def test_a_chapter_has_the_common_parameters(path):
+    (cell,) = (cell for cell in nbformat.read(path, 4).cells if "parameters" in cell.metadata.get("tags", ()))
+    values = {line.targets[0].id: ast.literal_eval(line.value) for line in ast.parse(cell.source).body}
+    assert list(values) == ["scale", "device", "seeds", "dataset", "data_dir", "out_dir"]
+    assert (values["scale"], values["device"], values["data_dir"], values["out_dir"]) == ("quick", "cpu", None, None)
+
+
+@each_chapter
+def test_stored_outputs_are_whole_and_clean(path):
+    assert path.stat().st_size < 1_000_000
+    for cell in nbformat.read(path, 4).cells:
+        assert cell.cell_type != "code" or cell.execution_count
+        for output in cell.get("outputs", ()):
+            assert output.output_type != "error"
+            assert output.get("name") != "stderr"
+            shown = {kind: value for kind, value in output.get("data", {}).items() if kind != "image/png"}
+            assert not re.search(r"/(home|root|tmp|Users)/|site-packages|it/s|\bnan\b", f"{shown}{output.get('text')}")
+            if "image/png" in output.get("data", {}):
+                assert cell.metadata.mystnb.image.alt == output.metadata["image/png"]["alt"]
+
+
+@each_chapter
+def test_the_solutions_run(path):
+    text = prose(path).partition("## Exercises")[2]
+    assert text.count("<summary>Solution</summary>") == 3
+    assert python_blocks(text)
+    for block in python_blocks(text):
+        torch.manual_seed(0)
+        exec(compile(block, f"a solution in {path.name}", "exec"), {"__name__": "solution"})
+
+
+def test_the_readmes_example(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (example,), names = python_blocks((ROOT / "README.md").read_text()), {}
+    exec(example, names)
+    decisions, y = names["predictor"].decide(names["new"][0]), torch.tensor(names["new"][1])
+    assert decisions.accepted.double().mean() > 0.7
+    assert (decisions.label != y)[decisions.accepted].double().mean() < 0.05
+    assert "Decision(label=" in capsys.readouterr().out
+
+
+def test_the_readmes_headline_rows_are_the_records():
+    from bnn_core.experiments import read_records, report
+
+    rows = re.findall(r"^\| `([\w-]+)` \| ([\d.]+) \| ([\d.]*) ?\|", (ROOT / "README.md").read_text(), re.M)
+    table = report.frame(read_records(dataset="mnist", scale="paper")).query("metric == 'accuracy' and variant == ''")
+    assert rows
+    for method, ours, published in rows:
+        (found,) = table[table.method == method].itertuples()
+        assert (ours, published) == (report.number("accuracy", found.mean), report.number("accuracy", found.published))
+
+
+def test_the_speed_page_is_its_record(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks import page
+
+    folder = ROOT / "data" / "benchmarks"
+    assert page.render(json.loads((folder / "cpu.json").read_text())) == (folder / "cpu.md").read_text()
+
+
+def test_imports_go_down_the_table_of_levels():
+    rows = re.findall(r"^\| [A-Z]\w+ \| (`.*?) \|", (ROOT / "book" / "contributing.md").read_text(), re.M)
+    level = {name: depth for depth, row in enumerate(rows) for name in re.findall(r"`(\w+)/?`", row)}
+    for path in (ROOT / "bnn_core").rglob("*.py"):
+        parts = path.relative_to(ROOT / "bnn_core").with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts) and parts != ("__init__",):
+                for name in [node.module.partition(".")[0]] if node.module else [alias.name for alias in node.names]:
+                    assert level[name] >= level[parts[0]], f"{path.name} imports {name}"
