@@ -6,11 +6,16 @@ python tools/execute_chapters.py [--force] [CHAPTER ...]
 import argparse
 import hashlib
 import json
+import os
+import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError
 
 ROOT = Path(__file__).resolve().parents[1]
 STAMPS = ROOT / "_build" / "stamps"
@@ -19,7 +24,7 @@ STAMPS = ROOT / "_build" / "stamps"
 def fingerprint(notebook: nbformat.NotebookNode) -> str:
     """Covers the code cells with their outputs, so that a checkout of other outputs also counts as a change."""
     digest = hashlib.sha256()
-    for pattern in ("bnn_core/**/*.py", "data/**/*.json", "data/**/*.csv"):
+    for pattern in ("bnn_core/**/*.py", "data/results/**/*.json", "data/tuning/**/*.json", "data/published/*.csv"):
         for path in sorted(ROOT.glob(pattern)):
             digest.update(path.read_bytes())
     for cell in notebook.cells:
@@ -29,16 +34,36 @@ def fingerprint(notebook: nbformat.NotebookNode) -> str:
 
 
 def execute(path: Path, notebook: nbformat.NotebookNode) -> None:
+    quiet = ["--IPKernelApp.log_level=ERROR", "--HistoryManager.hist_file=:memory:"]
     resources = {"metadata": {"path": str(path.parent)}}
-    NotebookClient(notebook, timeout=1200, record_timing=False, coalesce_streams=True, resources=resources).execute()
+    NotebookClient(
+        notebook, timeout=1200, record_timing=False, coalesce_streams=True, extra_arguments=quiet, resources=resources
+    ).execute()
     notebook.metadata.language_info = {"name": "python", "pygments_lexer": "ipython3"}
     for cell in notebook.cells:
         for output in cell.get("outputs", ()):
             if output.get("name") == "stderr":
-                raise SystemExit(f"{path.name}: a cell wrote to stderr, which would show in the book:\n{output.text}")
+                raise RuntimeError(f"a cell wrote to stderr, which would show in the book:\n{output.text}")
             if alt := output.get("metadata", {}).get("image/png", {}).get("alt"):
                 cell.metadata["mystnb"] = {"image": {"alt": alt}}  # where the book's builder looks for it
     nbformat.write(notebook, path)
+
+
+def refresh(path: Path, force: bool) -> bool:
+    """Bring one chapter up to date. If it fails, its stored outputs stay as they were."""
+    notebook, stamp = nbformat.read(path, 4), STAMPS / path.stem
+    if not force and stamp.is_file() and stamp.read_text() == fingerprint(notebook):
+        print(f"{path.stem}: up to date", flush=True)
+        return True
+    start = time.perf_counter()
+    try:
+        execute(path, notebook)
+    except (CellExecutionError, RuntimeError) as error:
+        print(f"{path.stem} failed: {error}", flush=True)
+        return False
+    stamp.write_text(fingerprint(nbformat.read(path, 4)))
+    print(f"{path.stem}: ran in {time.perf_counter() - start:.0f} s", flush=True)
+    return True
 
 
 def main() -> None:
@@ -47,15 +72,11 @@ def main() -> None:
     parser.add_argument("--force", action="store_true")
     arguments = parser.parse_args()
     STAMPS.mkdir(parents=True, exist_ok=True)
-    for path in arguments.chapters or sorted((ROOT / "chapters").glob("*.ipynb")):
-        notebook, stamp = nbformat.read(path, 4), STAMPS / path.stem
-        if not arguments.force and stamp.is_file() and stamp.read_text() == fingerprint(notebook):
-            print(f"{path.stem}: up to date")
-            continue
-        start = time.perf_counter()
-        execute(path, notebook)
-        stamp.write_text(fingerprint(nbformat.read(path, 4)))
-        print(f"{path.stem}: ran in {time.perf_counter() - start:.0f} s", flush=True)
+    os.environ["OMP_NUM_THREADS"] = "1"  # as in `make test`, so that both get the same numbers
+    paths = arguments.chapters or sorted((ROOT / "chapters").glob("*.ipynb"))
+    with ProcessPoolExecutor(2) as pool:
+        done = list(pool.map(partial(refresh, force=arguments.force), paths))
+    sys.exit(not all(done))
 
 
 if __name__ == "__main__":
