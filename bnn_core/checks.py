@@ -32,7 +32,7 @@ def choice(name: str, value: Any, options: Collection[Any]) -> None:
 
 def finite(name: str, values: Tensor) -> None:
     # One sum clears the usual case. It can overflow, so only the elementwise test may refuse.
-    if values.is_floating_point() and not values.detach().sum().isfinite() and not values.isfinite().all():
+    if values.is_floating_point() and not math.isfinite(values.detach().sum()) and not values.isfinite().all():
         raise ValueError(f"{name} must be finite, but there are NaN or infinite values")
 
 

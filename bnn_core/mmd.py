@@ -36,12 +36,16 @@ class Kernel(ABC):
             checks.positive("a kernel's bandwidth", bandwidth)
 
     @abstractmethod
-    def term(self, d2: Tensor, bandwidth: float) -> Tensor:
-        """One bandwidth's kernel."""
+    def term(self, d2: Tensor, bandwidth: float, out: Tensor | None = None) -> Tensor:
+        """One bandwidth's kernel, written into `out` if that is given."""
 
     @abstractmethod
     def add_slope(self, total: Tensor, term: Tensor, bandwidth: float) -> None:
         """Add to `total` the derivative of `term` by the squared distance."""
+
+    def that_matter(self, d2: Tensor) -> tuple[float, ...]:
+        """The bandwidths whose terms can change the sum at these squared distances."""
+        return self.bandwidths
 
     def __call__(self, d2: Tensor) -> Tensor:
         return sum((self.term(d2, bandwidth) for bandwidth in self.bandwidths), torch.zeros_like(d2))
@@ -53,12 +57,18 @@ class RBF(Kernel):
 
     bandwidths: tuple[float, ...] = (0.5, 1, 2, 4, 8, 16)
 
-    def term(self, d2: Tensor, bandwidth: float) -> Tensor:
+    def term(self, d2: Tensor, bandwidth: float, out: Tensor | None = None) -> Tensor:
         # Stopping at 2^-80 keeps clear of denormal numbers, on which a CPU crawls.
-        return (d2 * (-0.5 / math.log(2) / bandwidth**2)).clamp_(min=-80).exp2_()
+        return torch.mul(d2, -0.5 / math.log(2) / bandwidth**2, out=out).clamp_(min=-80).exp2_()
 
     def add_slope(self, total: Tensor, term: Tensor, bandwidth: float) -> None:
         total.add_(term, alpha=-0.5 / bandwidth**2)
+
+    def that_matter(self, d2: Tensor) -> tuple[float, ...]:
+        # Leave out a term that is under the squared rounding error of the widest one, even for the nearest pair.
+        nearest, widest = d2.amin().item() if d2.is_cpu else 0.0, max(self.bandwidths)
+        limit = -4 * math.log(torch.finfo(d2.dtype).eps)
+        return tuple(h for h in self.bandwidths if not nearest * (h**-2 - widest**-2) > limit)
 
 
 @dataclass(frozen=True)
@@ -67,8 +77,8 @@ class InverseMultiquadric(Kernel):
 
     bandwidths: tuple[float, ...] = (0.05, 0.2, 0.6, 0.9, 1)
 
-    def term(self, d2: Tensor, bandwidth: float) -> Tensor:
-        return (d2 + bandwidth**2).rsqrt_()
+    def term(self, d2: Tensor, bandwidth: float, out: Tensor | None = None) -> Tensor:
+        return torch.add(d2, bandwidth**2, out=out).rsqrt_()
 
     def add_slope(self, total: Tensor, term: Tensor, bandwidth: float) -> None:
         total.addcmul_(term, term * term, value=-0.5)
@@ -94,9 +104,21 @@ def mmd2(x: Tensor, y: Tensor, kernel: Kernel | None = None, unbiased: bool = Tr
     with torch.autocast(x.device.type, enabled=False):
         x, y = x.to(dtype), y.to(dtype)
         centre = y.detach().mean(0)  # distances come from inner products, which cancel far from the origin
-        x, y = x - centre, y - centre
+        if not y.is_cpu or centre.norm() > y.detach()[0].norm() / 2:
+            x, y = x - centre, y - centre
         within = [MeanKernel.apply(z, None, kernel, unbiased) for z in (x, y)]
         return within[0] + within[1] - 2 * MeanKernel.apply(x, y, kernel, False)
+
+
+def _squared_distances(x: Tensor, y: Tensor | None) -> Tensor:
+    if y is None:  # x against itself is symmetric, so one quarter of the products is a copy
+        half, products = len(x) // 2, x.new_empty(len(x), len(x))
+        torch.mm(x[:half], x.T, out=products[:half])
+        products[half:, :half], products[half:, half:] = products[:half, half:].T, x[half:] @ x[half:].T
+        x2 = y2 = products.diagonal().clone()
+    else:
+        products, x2, y2 = x @ y.T, *(torch.linalg.vector_norm(z, dim=1).square() for z in (x, y))
+    return torch.add(x2[:, None], products, alpha=-2, out=products).add_(y2).clamp_(min=0)
 
 
 class MeanKernel(torch.autograd.Function):
@@ -108,17 +130,18 @@ class MeanKernel(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, y: Tensor | None, kernel: Kernel, skip_self: bool) -> Tensor:
-        other = x if y is None else y
-        x2, y2 = (torch.linalg.vector_norm(z, dim=1).square() for z in (x, other))
-        d2 = (x2[:, None] + y2).addmm_(x, other.T, alpha=-2).clamp_(min=0)
-        if y is None:
-            d2.fill_diagonal_(0)
-        total, slopes = x.new_zeros(()), torch.zeros_like(d2) if any(ctx.needs_input_grad) else None
-        for bandwidth in kernel.bandwidths:
-            term = kernel.term(d2, bandwidth)
-            total += (term.fill_diagonal_(0) if skip_self else term).sum()
+        d2 = _squared_distances(x, y)
+        if y is None:  # a point's pairing with itself is added below
+            d2.fill_diagonal_(math.inf)
+        k, slopes = torch.zeros_like(d2), torch.zeros_like(d2) if any(ctx.needs_input_grad) else None
+        scratch = torch.empty_like(d2)
+        for bandwidth in kernel.that_matter(d2):
+            k += (term := kernel.term(d2, bandwidth, out=scratch))
             if slopes is not None:
                 kernel.add_slope(slopes, term, bandwidth)
+        total = k.sum()
+        if y is None and not skip_self:
+            total += len(x) * kernel(d2.new_zeros(()))
         ctx.pairs = d2.numel() - (len(x) if skip_self else 0)
         ctx.save_for_backward(x, y, slopes)
         return total / ctx.pairs

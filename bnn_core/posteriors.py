@@ -23,12 +23,15 @@ class Stochastic(nn.Module):
     "fixed": a `fixed_draw` block, the same for every row. "mean": no noise.
     """
 
+    mode: str
+    memo: dict[Any, Tensor]
+
     def __init__(self) -> None:
         super().__init__()
         self.enter("fresh", {})
 
     def enter(self, mode: str, memo: dict[Any, Tensor]) -> None:
-        self.mode, self.memo = mode, memo
+        vars(self).update(mode=mode, memo=memo)  # nn.Module's own assignment is slow, and this runs at every step
 
     def remember(self, key: Any, compute: Callable[[], Tensor]) -> Tensor:
         if self.mode in ("fresh", "mean"):
@@ -95,9 +98,9 @@ class GaussianPosterior(Stochastic):
         """w = mu + sigma * eps, the reparameterised draw."""
 
         def compute() -> Tensor:
-            sigma = self.sigma
+            mu, sigma = self.mu, self.sigma
             eps = self.remember("eps", lambda: standard_normal(sigma))
-            return (sigma * eps).add_(self.mu).to(self.mu.dtype)
+            return (sigma * eps).add_(mu).to(mu.dtype)
 
         return self.remember(("w", torch.is_grad_enabled()), compute)
 
@@ -116,7 +119,9 @@ class GaussianPosterior(Stochastic):
         """Note that a layer reads this draw. True if one already has, in a pass that is being trained on."""
         again = "used" in self.memo
         if self.mode in ("call", "held") and self.training:
-            self.memo["used"], self.reused = self.mu, again or self.reused
+            self.memo["used"] = self.mu
+            if again:
+                self.reused = True
         return again
 
     def centred(self, w: Tensor) -> Tensor:
@@ -128,7 +133,7 @@ class GaussianPosterior(Stochastic):
 
 
 def _precise(values: Tensor) -> Tensor:
-    return values.to(torch.promote_types(values.dtype, torch.float32))
+    return values.float() if values.element_size() < 4 else values
 
 
 def sources(model: nn.Module) -> list[Stochastic]:

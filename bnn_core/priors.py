@@ -148,14 +148,14 @@ def _entropy(q: GaussianPosterior) -> Tensor:
 def gaussian_kl(q: GaussianPosterior, offset: Tensor, scale: float | Tensor) -> Tensor:
     """KL[q || N(m, scale^2)], given offset = mu - m. The prior's `scale` is a constant."""
     sigma = q.sigma
-    if sigma.is_cpu and sigma.detach().amin() > 1e-15:  # the test would stall a GPU
+    if sigma.is_cpu and sigma.detach().amin().item() > 1e-9:  # the test would stall a GPU
         return FusedGaussianKL.apply(offset, sigma, scale)
     log_scale = scale.log() if isinstance(scale, Tensor) else math.log(scale)
     return (log_scale - q.log_sigma + (sigma**2 + offset**2) / (2 * scale**2) - 0.5).sum()
 
 
 class FusedGaussianKL(torch.autograd.Function):
-    """Fast path of `gaussian_kl`: the same sum, with its gradient written out to save passes over memory."""
+    """Fast path of `gaussian_kl` on the CPU: the same sum in fewer passes, with its gradient written out."""
 
     @staticmethod
     def forward(ctx: Any, offset: Tensor, sigma: Tensor, scale: float | Tensor) -> Tensor:
@@ -163,12 +163,15 @@ class FusedGaussianKL(torch.autograd.Function):
         ctx.precision = 1 / (scale * scale)
         if isinstance(scale, Tensor):
             offset, sigma, scale = offset / scale, sigma / scale, 1.0
-        offset, sigma = offset.flatten(), sigma.flatten()
-        squares = (offset.dot(offset) + sigma.dot(sigma)) / (2 * scale**2)
-        return squares - sigma.log().sum() + len(sigma) * (math.log(scale) - 0.5)
+        offset, sigma, n = offset.flatten(), sigma.flatten(), sigma.numel()
+        squares = offset.dot(offset).item() + sigma.dot(sigma).item()
+        # One logarithm serves four factors. With each above 1e-9 their product cannot underflow.
+        logs = sigma.view(1 if n % 4 else 4, -1).prod(0).log_().sum().item()
+        logs = logs if math.isfinite(logs) else sigma.log().sum().item()
+        return sigma.new_tensor(squares / (2 * scale**2) - logs + n * (math.log(scale) - 0.5))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
         offset, sigma = ctx.saved_tensors
         pull = grad * ctx.precision
-        return offset * pull, (sigma * pull).addcdiv_(-grad, sigma), None
+        return offset * pull, (sigma * pull).addcdiv_(grad, sigma, value=-1), None

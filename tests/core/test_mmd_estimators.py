@@ -116,3 +116,15 @@ def test_penalty_is_clamped_at_zero():
     layer = bnn.BayesianLinear(2, 8, init_sigma=1.0, bias=False)
     layer.weight_posterior.mu.data.zero_()
     assert min(bnn.mmd.penalty(layer, bnn.priors.Normal(1.0)).item() for _ in range(40)) == 0
+
+
+@pytest.mark.parametrize("unbiased", [True, False])
+def test_skipping_narrow_bandwidths_changes_nothing(unbiased):
+    torch.manual_seed(0)
+    x, y, kernel = (0.05 * torch.randn(9, 700)).requires_grad_(), torch.randn(8, 700), RBF()
+    assert len(kernel.that_matter(torch.cdist(x, y) ** 2)) < len(kernel.bandwidths)
+    a, b = x.double(), y.double()
+    literal = mean_kernel(a, a, kernel, unbiased) + mean_kernel(b, b, kernel, unbiased)
+    literal, fast = literal - 2 * mean_kernel(a, b, kernel, False), bnn.mmd2(x, y, kernel, unbiased)
+    assert_close(fast, literal.float())
+    assert_close(*(torch.autograd.grad(value, x)[0] for value in (fast, literal)), rtol=1e-3, atol=1e-7)
