@@ -51,7 +51,8 @@ def render(record: dict[str, Any]) -> str:
     machine = record["environment"]
     versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
     parts = [
-        f"Measured on {machine['hardware']}, with {machine['threads']} threads; Python {machine['python']}, {versions}.\n",
+        f"Measured on {machine['hardware']}, with {machine['threads']} threads; "
+        f"Python {machine['python']}, {versions}.\n",
         "## Targets\n\n" + markdown_table(["work", "median (quartiles)", "floor", "aim"], lines),
         "## Timings\n",
     ]
