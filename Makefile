@@ -21,10 +21,10 @@ lint: $(INSTALLED)
 	$(RUN) ruff format --check
 	$(RUN) mypy
 
+# Two processes with one thread each are faster than one process with two.
 unit: $(INSTALLED)
-	$(RUN) pytest -q
+	OMP_NUM_THREADS=1 $(RUN) pytest -q -n 2
 
-# Two chapters at a time on one thread each is faster than one at a time on two.
 chapters: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(RUN) pytest -q -n 2 --dist loadscope --nbval-lax --nbval-current-env chapters
 
