@@ -18,6 +18,7 @@ sphinx:
   recursive_update: true
   extra_extensions: [sphinx.ext.autodoc]
   local_extensions:
+    api_members: tools
     page_scripts: tools
   config:
     include_patterns: ["book/**", "chapters/*.ipynb"]

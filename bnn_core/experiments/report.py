@@ -105,6 +105,8 @@ def number(metric: str, mean: float, sd: float = math.nan) -> str:
         return ""
     if "bytes" in metric or abs(mean) >= 1000:
         style = ",.0f" if abs(mean) < 1e12 else ".2e"
+    elif "auroc" in metric and 0.999 < mean < 1:  # three digits would show a perfect score
+        style = ".4f"
     else:
         style = ".2f" if "accuracy" in metric or metric.startswith("ece") else ".3g"
     return f"{mean:{style}}" + ("" if math.isnan(sd) or "bytes" in metric else f" ± {sd:{style.replace('3g', '2g')}}")

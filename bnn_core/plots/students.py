@@ -80,7 +80,8 @@ def attack_curves(records: Sequence[Record], rows: Sequence[str]) -> Figure:
             for row in rows:
                 if len(y := curves(records, row, "attacks", attack, measure)):
                     epsilon = curves(records, row, "attacks", "epsilon")[0]
-                    ax.plot(epsilon, y.mean(0), marker=".", **line(row.split()[0]) | {"label": row})
+                    marker = "s" if "standard prior" in row else "."
+                    ax.plot(epsilon, y.mean(0), marker=marker, **line(row.split()[0]) | {"label": row})
                     ax.fill_between(epsilon, y.min(0), y.max(0), color=colour(row.split()[0]), alpha=0.15, linewidth=0)
         column[0].set_title(title)
         column[1].set_xlabel(r"$\varepsilon$ (pixel units)")
