@@ -12,6 +12,8 @@ from .experiments import get_experiment
 from .experiments.protocol import SCALES
 from .experiments.runner import parse_seeds
 
+QUIET = ["--IPKernelApp.log_level=CRITICAL"]  # the kernel's own notices; a cell's error is still reported
+
 
 def find(name: str) -> Path:
     """The chapter called 3, 03, mmd or 03-mmd."""
@@ -55,7 +57,7 @@ def execute(name: str, parameters: dict[str, Any], out: Path | None = None) -> P
     out.parent.mkdir(parents=True, exist_ok=True)
     logging.getLogger("papermill").setLevel(logging.ERROR)
     try:
-        papermill.execute_notebook(source, out, parameters, progress_bar=sys.stderr.isatty())
+        papermill.execute_notebook(source, out, parameters, progress_bar=sys.stderr.isatty(), extra_arguments=QUIET)
     except papermill.PapermillExecutionError as error:
         raise ValueError(f"{source.stem} stopped with {error.ename}: {error.evalue} (see {out})") from None
     return out

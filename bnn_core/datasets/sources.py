@@ -34,7 +34,7 @@ class Source(NamedTuple):
 
 
 SOURCES = {
-    "mnist": Source((28, 28), 10, {"train": 60_000, "test": 10_000}, "the four *-ubyte(.gz) files, in mnist/"),
+    "mnist": Source((28, 28), 10, {"train": 60_000, "test": 10_000}, "four *-ubyte(.gz) files"),
     "notmnist": Source((28, 28), 10, {"test": 18_724}, "notMNIST_small.tar.gz"),
     "cifar10": Source((32, 32, 3), 10, {"train": 50_000, "test": 10_000}, "cifar-10-batches-py/"),
     "cifar100": Source((32, 32, 3), 100, {"train": 50_000, "test": 10_000}, "cifar-100-python/"),
