@@ -14,7 +14,7 @@ from .priors import Prior, kl_divergence
 
 SCHEDULES = ("uniform", "geometric")
 # A geometric share that multiplies the penalty by less than this, the square of float32's rounding error,
-# cannot change a float32 update, so the penalty is not computed. That spares all but some 40 batches an epoch.
+# cannot change a float32 update, so the penalty is not computed.
 NEGLIGIBLE = 2.0**-48
 
 
@@ -51,6 +51,8 @@ class NLL:
 class Penalised(NLL, ABC):
     """mean NLL + weight * B * pi_i * penalty / N, on batch i of B with N = `num_data` training rows."""
 
+    negligible = NEGLIGIBLE
+
     def __init__(
         self,
         num_data: int,
@@ -76,7 +78,7 @@ class Penalised(NLL, ABC):
             if batch is None:
                 raise ValueError("the geometric schedule needs batch=(i, B), the batch's place in its epoch")
             coefficient *= batch[1] * batch_weight(*batch)
-            coefficient *= coefficient >= NEGLIGIBLE
+            coefficient *= coefficient >= self.negligible
         nll = super().loss(model, x, y, batch)
         return nll + coefficient * self.penalty(model) if coefficient else nll
 
@@ -101,6 +103,8 @@ class MMDLoss(Penalised):
 
     `kernel` (the paper's RBF by default), `points` and `unbiased` go to `mmd.penalty`; the rest to `Penalised`.
     """
+
+    negligible = 2.0**-32  # a kernel bounds this penalty's gradient, whereas a narrow prior makes the KL's huge
 
     def __init__(
         self,

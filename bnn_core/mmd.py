@@ -110,14 +110,22 @@ def mmd2(x: Tensor, y: Tensor, kernel: Kernel | None = None, unbiased: bool = Tr
         return within[0] + within[1] - 2 * MeanKernel.apply(x, y, kernel, False)
 
 
+def _inner(x: Tensor, y: Tensor) -> Tensor:
+    """x @ y.T. Large float32 products on the CPU go to oneDNN, which unlike MKL is tuned for AMD's chips too."""
+    large = x.is_cpu and x.dtype == torch.float32 and min(*x.shape, len(y)) >= 128
+    if large and torch.backends.mkldnn.enabled and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        return torch.ops.mkldnn._linear_pointwise(x, y, None, "none", [], "")
+    return x @ y.T
+
+
 def _squared_distances(x: Tensor, y: Tensor | None) -> Tensor:
     if y is None:  # x against itself is symmetric, so one quarter of the products is a copy
         half, products = len(x) // 2, x.new_empty(len(x), len(x))
-        torch.mm(x[:half], x.T, out=products[:half])
-        products[half:, :half], products[half:, half:] = products[:half, half:].T, x[half:] @ x[half:].T
+        products[:half] = _inner(x[:half], x)
+        products[half:, :half], products[half:, half:] = products[:half, half:].T, _inner(x[half:], x[half:])
         x2 = y2 = products.diagonal().clone()
     else:
-        products, x2, y2 = x @ y.T, *(torch.linalg.vector_norm(z, dim=1).square() for z in (x, y))
+        products, x2, y2 = _inner(x, y), *(torch.linalg.vector_norm(z, dim=1).square() for z in (x, y))
     return torch.add(x2[:, None], products, alpha=-2, out=products).add_(y2).clamp_(min=0)
 
 
@@ -133,13 +141,12 @@ class MeanKernel(torch.autograd.Function):
         d2 = _squared_distances(x, y)
         if y is None:  # a point's pairing with itself is added below
             d2.fill_diagonal_(math.inf)
-        k, slopes = torch.zeros_like(d2), torch.zeros_like(d2) if any(ctx.needs_input_grad) else None
+        total, slopes = d2.new_zeros(()), torch.zeros_like(d2) if any(ctx.needs_input_grad) else None
         scratch = torch.empty_like(d2)
         for bandwidth in kernel.that_matter(d2):
-            k += (term := kernel.term(d2, bandwidth, out=scratch))
+            total += (term := kernel.term(d2, bandwidth, out=scratch)).sum()
             if slopes is not None:
                 kernel.add_slope(slopes, term, bandwidth)
-        total = k.sum()
         if y is None and not skip_self:
             total += len(x) * kernel(d2.new_zeros(()))
         ctx.pairs = d2.numel() - (len(x) if skip_self else 0)
@@ -153,7 +160,7 @@ class MeanKernel(torch.autograd.Function):
         a = slopes * (grad * (-4 if y is None else -2) / ctx.pairs)  # within one sample, each pair counts twice
 
         def pull(points: Tensor, others: Tensor, a: Tensor) -> Tensor:
-            return (a @ others).addcmul_(points, a.sum(1, keepdim=True), value=-1)
+            return _inner(a, others.T).addcmul_(points, a.sum(1, keepdim=True), value=-1)
 
         for_x = pull(x, x if y is None else y, a) if ctx.needs_input_grad[0] else None
         return for_x, pull(y, x, a.T) if ctx.needs_input_grad[1] else None, None, None

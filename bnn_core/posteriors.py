@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
 from . import checks
 from .randomness import standard_normal
+from .softplus import softplus
 
 KINDS = ("weight", "neuron")
 VARIANCE_FLOOR = 1e-16  # added to a neuron-wise variance, which would vanish with its mean

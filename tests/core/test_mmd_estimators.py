@@ -128,3 +128,13 @@ def test_skipping_narrow_bandwidths_changes_nothing(unbiased):
     literal, fast = literal - 2 * mean_kernel(a, b, kernel, False), bnn.mmd2(x, y, kernel, unbiased)
     assert_close(fast, literal.float())
     assert_close(*(torch.autograd.grad(value, x)[0] for value in (fast, literal)), rtol=1e-3, atol=1e-7)
+
+
+def test_large_float32_samples_agree_with_the_plain_formula_in_value_and_gradient():
+    torch.manual_seed(0)
+    x, y = (0.1 * torch.randn(300, 131)).requires_grad_(), (0.2 * torch.randn(257, 131)).requires_grad_()
+    kernel, a, b = RBF(), x.double(), y.double()
+    k = [kernel(torch.cdist(p, q).square()).mean() for p, q in ((a, a), (b, b), (a, b))]
+    plain, fast = k[0] + k[1] - 2 * k[2], bnn.mmd2(x, y, kernel, unbiased=False)
+    assert_close(fast, plain.float(), rtol=1e-4, atol=0)
+    assert_close(torch.autograd.grad(fast, (x, y)), torch.autograd.grad(plain, (x, y)), rtol=1e-3, atol=1e-8)

@@ -70,12 +70,12 @@ def test_the_loss_is_its_formula_with_one_draw_for_likelihood_and_penalty(loss, 
 
 
 @pytest.mark.parametrize("loss", [bnn.ELBO, bnn.MMDLoss])
-@pytest.mark.parametrize("index", [1, 30, 45, 50, 469])
-def test_skipping_a_negligible_geometric_penalty_changes_nothing(loss, index, monkeypatch):
+@pytest.mark.parametrize("index", [1, 30, 32, 33, 45, 50, 469])
+def test_skipping_a_negligible_geometric_penalty_changes_nothing(loss, index):
     model, x, y = problem()
     objective, results = loss(PRIOR, 60_000, weight=128, schedule="geometric"), []
-    for negligible in (losses.NEGLIGIBLE, 0.0):
-        monkeypatch.setattr(losses, "NEGLIGIBLE", negligible)
+    for negligible in (loss.negligible, 0.0):
+        objective.negligible = negligible
         with bnn.seeded(0):
             value = objective(model, x, y, batch=(index, 469))
         results.append((value, *torch.autograd.grad(value, list(model.parameters()))))

@@ -14,6 +14,7 @@ import bnn_core as bnn
 from bnn_core.posteriors import VARIANCE_FLOOR, gaussians
 from bnn_core.priors import FusedGaussianKL, InfiniteKL
 from bnn_core.randomness import TABLE_FROM, derive, standard_normal
+from bnn_core.softplus import FAST_FROM, FastSoftplus, softplus
 
 
 def mixture(what, w):
@@ -192,3 +193,28 @@ def test_seeded_restores_the_state_after_an_exception():
         torch.rand(1).item() / 0
     assert torch.equal(torch.get_rng_state(), state)
     assert len({derive(seed, key) for seed in range(20) for key in range(20)}) == 400
+
+
+def test_fast_softplus_matches_the_plain_formula():
+    rho = torch.nn.Parameter(torch.linspace(-79, 79, FAST_FROM))
+    sigma, exact = softplus(rho), rho.double().exp().log1p()
+    assert "FastSoftplus" in sigma.grad_fn.name()
+    assert ((sigma / exact - 1).abs() < 1.2e-7 * (2 + rho.abs())).all()  # rho itself is no more exact
+    assert_close(torch.autograd.grad(sigma.sum(), rho)[0], rho.sigmoid(), rtol=1e-5, atol=0)
+    small = torch.linspace(-12, 25, 9, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(FastSoftplus.apply, small)
+    assert torch.autograd.gradgradcheck(FastSoftplus.apply, small)
+
+
+@pytest.mark.parametrize("extreme", [-200.0, 200.0, math.nan])
+def test_fast_softplus_leaves_extreme_values_to_torch(extreme):
+    rho = torch.nn.Parameter(torch.tensor([extreme] + [0.0] * FAST_FROM))
+    assert_close(softplus(rho), torch.nn.functional.softplus(rho), rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_large_layer_works_under_torch_func():
+    layer, x = bnn.BayesianLinear(200, 100), torch.ones(200)
+    with bnn.seeded(0):
+        found = torch.func.grad(lambda x: layer(x).sum())(x)
+    with bnn.seeded(0):
+        assert_close(found, layer.weight.sum(0))
