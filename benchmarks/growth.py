@@ -51,6 +51,7 @@ def distilling(steps: int) -> None:
     net, rows = mlp(48), data(3500)
     students = [kind(bnn.to_bayesian(net), 3500) for kind in (bnn.distill.VBDK, bnn.distill.BDPK)]
     others = [bnn.distill.EVBE(), bnn.RunningAverage({"test": rows[0][:100]}, thin=10)]
+    others += [bnn.distill.BDK(mlp(48)), bnn.distill.APD(net, batch_size=4, critic_steps=1, thin=100)]
     sampler = bnn.SGLD(net.parameters(), 1e-5, 3500)
     bnn.run_chain(net, rows, sampler, [*students, *others], steps=steps, seed=0, progress=False)  # type: ignore[list-item]
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from statistics import NormalDist
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from . import checks
 
 TABLE_FROM = 16_384  # values; below this torch's own generator is as fast
+BLOCK = 32_768  # values looked up at a time, so that their indices stay in the cache
 
 
 def derive(seed: int, *keys: int | str) -> int:
@@ -57,8 +59,11 @@ def standard_normal(like: Tensor, seed: int | None = None) -> Tensor:
     """
     n = like.numel()
     if like.is_cpu and like.dtype == torch.float32 and n >= TABLE_FROM:
-        bits = np.random.SFC64(new_seed() if seed is None else seed).random_raw(-(-n // 4))
-        values = _quantiles().take(bits.view(np.uint16)[:n], mode="wrap")
+        stream, values = np.random.SFC64(new_seed() if seed is None else seed), np.empty(n, np.float32)
+        for start in range(0, n, BLOCK):
+            block = values[start : start + BLOCK]
+            bits = stream.random_raw(-(-len(block) // 4)).view(np.uint16)
+            _quantiles().take(bits[: len(block)], mode="wrap", out=block)
         return torch.from_numpy(values).view(like.shape)
     generator = None if seed is None else torch.Generator(like.device).manual_seed(seed)
     return torch.randn(like.shape, dtype=like.dtype, device=like.device, generator=generator)
@@ -66,6 +71,5 @@ def standard_normal(like: Tensor, seed: int | None = None) -> Tensor:
 
 @cache
 def _quantiles() -> np.ndarray:
-    levels = (torch.arange(2**16, dtype=torch.float64, device="cpu") + 0.5) / 2**16
-    quantiles = torch.special.ndtri(levels)
-    return (quantiles / quantiles.std(correction=0)).float().numpy()
+    quantiles = np.vectorize(NormalDist().inv_cdf)((np.arange(2**16) + 0.5) / 2**16)
+    return (quantiles / quantiles.std()).astype(np.float32)

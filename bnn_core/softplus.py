@@ -14,24 +14,29 @@ def softplus(rho: Tensor) -> Tensor:
     ordinary = type(rho) is nn.Parameter and not torch._C._are_functorch_transforms_active()
     if ordinary and rho.is_cpu and rho.numel() >= FAST_FROM and not torch.compiler.is_compiling():
         low, high = rho.detach().aminmax()
-        if -80 < low.item() <= high.item() < 80:  # exp(rho) is a normal float32
-            return FastSoftplus.apply(rho)
+        if -40 < low.item() <= high.item() < 1:  # further down the series meets denormals, further up it is long
+            return SoftplusSeries.apply(rho, high.item())
     return nn.functional.softplus(rho)
 
 
-class FastSoftplus(torch.autograd.Function):
-    """Avoids log1p, which on a CPU can cost five logarithms.
+class SoftplusSeries(torch.autograd.Function):
+    """With z = sigmoid(rho - log 2), softplus(rho) = 2 atanh(z) = 2 z (1 + z^2 / 3 + z^4 / 5 + ...).
 
-    u = 1 + e rounds some of e away. That part is e - (u - 1), and adding it times log's slope 1 / u restores it.
+    Fast path: a logarithm costs a CPU more than ten of these terms. `highest` bounds rho, and so says how
+    many terms it takes to reach the rounding error.
     """
 
     @staticmethod
-    def forward(ctx: Any, rho: Tensor) -> Tensor:
+    def forward(ctx: Any, rho: Tensor, highest: float) -> Tensor:
         ctx.save_for_backward(rho)
-        e = (rho * math.log2(math.e)).exp2_()
-        u = e + 1
-        return e.sub_(u - 1).div_(u).add_(u.log_())
+        terms = max(2, math.ceil(math.log(torch.finfo(rho.dtype).eps) / (-2 * math.log1p(2 * math.exp(-highest)))))
+        z = (rho - math.log(2)).sigmoid_()
+        z2, weights = z * z, z.new_tensor([2 / (2 * k + 1) for k in range(terms)])
+        total = torch.add(weights[-2], z2, alpha=2 / (2 * terms - 1), out=z2 if terms == 2 else None)
+        for k in reversed(range(terms - 2)):  # Horner's rule
+            torch.addcmul(weights[k], total, z2, out=total)
+        return z.mul_(total)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return torch.ops.aten.softplus_backward(grad, *ctx.saved_tensors, 1, 20)  # grad * sigmoid(rho)
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return torch.ops.aten.softplus_backward(grad, *ctx.saved_tensors, 1, 20), None  # grad * sigmoid(rho)

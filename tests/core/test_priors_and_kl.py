@@ -14,7 +14,7 @@ import bnn_core as bnn
 from bnn_core.posteriors import VARIANCE_FLOOR, gaussians
 from bnn_core.priors import FusedGaussianKL, InfiniteKL
 from bnn_core.randomness import TABLE_FROM, derive, standard_normal
-from bnn_core.softplus import FAST_FROM, FastSoftplus, softplus
+from bnn_core.softplus import FAST_FROM, SoftplusSeries, softplus
 
 
 def mixture(what, w):
@@ -195,18 +195,19 @@ def test_seeded_restores_the_state_after_an_exception():
     assert len({derive(seed, key) for seed in range(20) for key in range(20)}) == 400
 
 
-def test_fast_softplus_matches_the_plain_formula():
-    rho = torch.nn.Parameter(torch.linspace(-79, 79, FAST_FROM))
+@pytest.mark.parametrize("highest", [-30, -4.6, -3.25, -2, -1, 0, 0.99])
+def test_fast_softplus_matches_the_plain_formula(highest):
+    rho = torch.nn.Parameter(torch.linspace(-39, highest, FAST_FROM))
     sigma, exact = softplus(rho), rho.double().exp().log1p()
-    assert "FastSoftplus" in sigma.grad_fn.name()
+    assert "SoftplusSeries" in sigma.grad_fn.name()
     assert ((sigma / exact - 1).abs() < 1.2e-7 * (2 + rho.abs())).all()  # rho itself is no more exact
     assert_close(torch.autograd.grad(sigma.sum(), rho)[0], rho.sigmoid(), rtol=1e-5, atol=0)
-    small = torch.linspace(-12, 25, 9, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(FastSoftplus.apply, small)
-    assert torch.autograd.gradgradcheck(FastSoftplus.apply, small)
+    small = torch.linspace(highest - 5, highest, 9, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(SoftplusSeries.apply, (small, highest))
+    assert torch.autograd.gradgradcheck(SoftplusSeries.apply, (small, highest))
 
 
-@pytest.mark.parametrize("extreme", [-200.0, 200.0, math.nan])
+@pytest.mark.parametrize("extreme", [-41.0, 1.5, math.nan])
 def test_fast_softplus_leaves_extreme_values_to_torch(extreme):
     rho = torch.nn.Parameter(torch.tensor([extreme] + [0.0] * FAST_FROM))
     assert_close(softplus(rho), torch.nn.functional.softplus(rho), rtol=0, atol=0, equal_nan=True)
