@@ -1,6 +1,7 @@
-"""Searches for a tuned BBB and for an MMD penalty that acts, on the quick MNIST. Each method has eight candidates."""
+"""Searches for a tuned BBB, for an MMD penalty that acts, and for the dropout rate."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 from ..classification import Classification, bbb, parse_prior, settings, with_mmd
@@ -34,6 +35,12 @@ def wide() -> list[Arm[Classification]]:
     return rows + [candidate("no-regulariser", free, init_sigma=sigma) for sigma in WIDE_SIGMAS]
 
 
+def dropouts(dataset: str) -> list[Arm[Classification]]:
+    """The four rates that the authors' code tries, at the reduced scale."""
+    base = replace(settings("reduced", dataset), epsilons=(), noise_sds=(), weight_decay=1e-4)
+    return [candidate("mc-dropout", base, dropout=rate) for rate in (0.1, 0.2, 0.3, 0.5)]
+
+
 def acts(record: Record) -> bool:
     """Whether each layer's spread ended within half of the prior's, and the draws disagree by 0.01 nats."""
     target = parse_prior(WIDE_PRIOR).scale  # type: ignore[attr-defined]
@@ -48,5 +55,6 @@ def best(records: list[Record]) -> Record:
 
 SEARCHES = {
     "bbb-quick": Search("classification", "quick", "mnist", elbos),
+    "dropout-mnist": Search("classification", "reduced", "mnist", partial(dropouts, "mnist")),
     "wide-mmd-quick": Search("classification", "quick", "mnist", wide),
 }
