@@ -203,7 +203,7 @@ RACES: dict[str, tuple[int, int, dict[str, Callable[[], Work]]]] = {
 
 def check_agreement() -> None:
     """With the noise taken out, contenders must give the same loss and gradients, update, or score."""
-    (x, y), quiet = data(BATCH), 1e-7
+    (x, y), quiet = data(BATCH), 2e-9  # any more noise now and then flips a ReLU
     reference = ours(quiet)
     expected = bnn.ELBO(PRIOR, ROWS)(reference, x, y)
     expected.backward()
