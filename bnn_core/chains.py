@@ -11,7 +11,7 @@ from .ensembles import SampleBank, stored_bytes
 from .likelihoods import Likelihood, probabilities
 from .losses import NLL
 from .prediction import predict
-from .training import History, Step, fit
+from .training import Checkpoint, History, Step, fit
 from .uncertainty import Summary
 
 
@@ -34,11 +34,12 @@ def run_chain(
     batch_size: int = 100,
     seed: int | None = None,
     progress: bool | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> History:
     """Take `steps` steps of `sampler`, and show every sample after the first `burn_in` to each observer.
 
     With students as observers this is Algorithm 1 of Shen et al. All observers see the same samples, and
-    none changes the chain.
+    none changes the chain. A `checkpoint` must keep the observers' state too.
     """
     observers = list(observers)
     checks.count("steps", steps)
@@ -67,6 +68,7 @@ def run_chain(
         on_step=show,
         seed=seed,
         progress=progress,
+        checkpoint=checkpoint,
     )
 
 

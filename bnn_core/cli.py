@@ -10,6 +10,7 @@ from . import checks, paths
 
 if TYPE_CHECKING:
     from .experiments import Record
+    from .experiments.tasks import Task
 
 app = typer.Typer(
     help="Rerun the book's experiments and chapters.",
@@ -22,6 +23,11 @@ Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:N, mps or auto.")]
 DataDir = Annotated[
     Path | None, typer.Option(help="A folder of data files. Without it, real data are downloaded to your cache.")
 ]
+Out = Annotated[Path, typer.Option(help="The folder for records. Finished runs are skipped, and others resume.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list the runs, with an estimate of their time here.")]
+Jobs = Annotated[int | None, typer.Option(help="How many runs at once. Local ones share the cores.")]
+Executor = Annotated[str, typer.Option(help="local, slurm, or submitit-local to try the Slurm route with no cluster.")]
+Slurm = Annotated[list[str] | None, typer.Option(help="KEY=VALUE, such as partition=gpu or time=240; may be repeated.")]
 
 
 @app.command("list")
@@ -49,6 +55,52 @@ def _announce(record: "Record", reused: bool) -> None:
     print(f"{record.dataset} {record.label}, seed {record.seed}: {result} [{took}]", flush=True)
 
 
+def _words(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]
+
+
+def _run(
+    tasks: "list[Task]",
+    device: str,
+    data_dir: Path | None,
+    out: Path,
+    dry_run: bool,
+    jobs: int | None,
+    executor: str,
+    slurm: list[str] | None,
+) -> None:
+    from .experiments import costs, runner
+
+    if dry_run:
+        print(*costs.listing(tasks, out, str(checks.device(device))), sep="\n")
+        return
+    for option in slurm or ():
+        if "=" not in option:
+            raise ValueError(f"cannot read --slurm {option!r}: give KEY=VALUE, such as partition=gpu")
+    pairs = (option.split("=", 1) for option in slurm or ())
+    options = {key.replace("-", "_"): int(value) if value.isdecimal() else value for key, value in pairs}
+    failed = []
+
+    def report_failure(task: "Task", error: Exception) -> None:
+        failed.append(f"{type(error).__name__}: {error}")
+        print(f"failed: {task}: {failed[-1]}", file=sys.stderr, flush=True)
+
+    records = runner.sweep(
+        tasks,
+        device=device,
+        data_dir=data_dir,
+        out=out,
+        jobs=jobs,
+        executor=executor,
+        slurm=options,
+        on_record=_announce,
+        on_failure=report_failure,
+    )
+    print(f"{len(records)} record{'s' * (len(records) != 1)} in {out}")
+    if failed:
+        raise ValueError(f"{len(failed)} of {len(tasks)} runs failed; the same command tries them again. {failed[0]}")
+
+
 @app.command()
 def reproduce(
     experiment: Annotated[str, typer.Argument(help="See `bnn list`.")],
@@ -61,24 +113,38 @@ def reproduce(
     seeds: Annotated[str, typer.Option(help="The seeds themselves, such as 0,1,2.")] = "0",
     device: Device = "cpu",
     data_dir: DataDir = None,
-    out: Annotated[Path, typer.Option(help="The folder for records. Runs already there are skipped.")] = Path("runs"),
+    out: Out = Path("runs"),
+    dry_run: DryRun = False,
+    jobs: Jobs = None,
+    executor: Executor = "local",
+    slurm: Slurm = None,
 ) -> None:
     """Run an experiment, and write one record for each run."""
-    from . import experiments
+    from .experiments.runner import plan
 
-    records = experiments.reproduce(
-        experiment,
-        scale=scale,
-        dataset=dataset,
-        methods=None if methods is None else [name.strip() for name in methods.split(",") if name.strip()],
-        variants=variant or None,
-        seeds=seeds,
-        device=device,
-        data_dir=data_dir,
-        out=out,
-        on_record=_announce,
-    )
-    print(f"{len(records)} record{'s' * (len(records) != 1)} in {out}")
+    names = None if methods is None else _words(methods)
+    tasks = plan(experiment, scale=scale, dataset=dataset, methods=names, variants=variant or None, seeds=seeds)
+    _run(tasks, device, data_dir, out, dry_run, jobs, executor, slurm)
+
+
+@app.command()
+def sweep(
+    stages: Annotated[str | None, typer.Option(help="Of 1 to 8, separated by commas. By default all.")] = None,
+    seeds: Annotated[str | None, typer.Option(help="Only these of each row's seeds, such as 0,1.")] = None,
+    device: Device = "cpu",
+    data_dir: DataDir = None,
+    out: Out = Path("runs"),
+    dry_run: DryRun = False,
+    jobs: Jobs = None,
+    executor: Executor = "local",
+    slurm: Slurm = None,
+) -> None:
+    """Run everything behind the book's tables, a seed at a time. Try --dry-run first."""
+    from .experiments import programme
+    from .experiments.runner import parse_seeds
+
+    tasks = programme.tasks(None if stages is None else _words(stages), None if seeds is None else parse_seeds(seeds))
+    _run(tasks, device, data_dir, out, dry_run, jobs, executor, slurm)
 
 
 @app.command()
@@ -98,17 +164,17 @@ def tune(
 @app.command()
 def report(
     results: Annotated[Path | None, typer.Option(help="A folder of records. By default the book's own.")] = None,
-    format: Annotated[str, typer.Option(help="markdown for the main metrics, or csv for all.")] = "markdown",
+    format: Annotated[str, typer.Option(help="markdown for the main metrics, csv for all, or scorecard.")] = "markdown",
 ) -> None:
     """Print tables of the records, beside the published numbers."""
-    from .experiments import read_records
+    from .experiments import read_records, scorecard
     from .experiments import report as tables
 
-    checks.choice("format", format, ("markdown", "csv"))
+    checks.choice("format", format, ("markdown", "csv", "scorecard"))
     records = read_records(results or paths.RESULTS)
     if not records:
         raise ValueError(f"there are no records in {results or paths.RESULTS}; `bnn reproduce` writes them")
-    print(tables.csv(records) if format == "csv" else tables.markdown(records), end="")
+    print({"markdown": tables.markdown, "csv": tables.csv, "scorecard": scorecard.markdown}[format](records), end="")
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})

@@ -1,6 +1,5 @@
 """What every chapter does alike: check its parameters, run an experiment, show tables, state conclusions."""
 
-import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -99,31 +98,34 @@ class Chapter:
 
 def show_table(records: Sequence[Record], metrics: Sequence[str]) -> None:
     """Mean ± sd over seeds, with the data and the settings that differ from the paper's folded underneath."""
-    notes = "".join(f"- {report.escape(note)}\n" for note in report.notes(records))
-    say(f"{report.table(records, metrics)}\n<details><summary>Data and settings</summary>\n\n{notes}\n</details>")
+    say(f"{report.table(records, metrics)}\n{report.folded_notes(records)}")
 
 
 def show_recorded(
     experiment: str, dataset: str, metrics: Sequence[str], rows: Sequence[str | tuple[str, str]] | None = None
 ) -> list[Record]:
-    """Show and return the book's `paper`-scale records, and give the command for rows that were not run.
+    """Show and return the book's records, and give the command for rows that were not run at `paper` scale.
 
-    `rows` are methods or (method, variant) pairs; by default, all.
+    `rows` are methods or (method, variant) pairs; by default, all. With no `paper` records, `reduced` ones serve.
     """
+    pairs = None if rows is None else [(row, "") if isinstance(row, str) else row for row in rows]
     arms = get_experiment(experiment).arms("paper", dataset)
-    wanted = (
-        [(a.method, a.variant) for a in arms] if rows is None else [(r, "") if isinstance(r, str) else r for r in rows]
-    )
-    found = read_records(experiment=experiment, dataset=dataset, scale="paper")
-    found = [r for r in found if (r.method, r.variant) in wanted]
-    if found:
-        show_table(found, metrics)
-    if missing := [row for row in wanted if row not in {(r.method, r.variant) for r in found}]:
-        names = [f"`{method}`" + f" ({variant})" * bool(variant) for method, variant in missing]
-        listed = ", ".join(names) if len(names) <= 8 else f"{len(names)} rows"
-        methods = ",".join(dict.fromkeys(method for method, _ in missing))
-        command = f"bnn reproduce {experiment} --scale paper --dataset {dataset} --methods {methods}"
-        if len(variants := dict.fromkeys(variant or "main" for _, variant in missing)) <= 4:
-            command += "".join(f" --variant {shlex.quote(variant)}" for variant in variants)
-        say(f"Not run at `paper` scale on {dataset}: {listed}. The command is\n\n```text\n{command}\n```")
-    return found
+    wanted = [str(arm) for arm in arms if pairs is None or (arm.method, arm.variant) in pairs]
+    stored = [r for r in read_records(experiment=experiment, dataset=dataset) if r.label in wanted]
+    full, reduced = ([r for r in stored if r.scale == scale] for scale in ("paper", "reduced"))
+    if reduced and not full:
+        say("These records are at the `reduced` scale.")
+    if full or reduced:
+        show_table(full or reduced, metrics)
+    if missing := [label for label in wanted if label not in {r.label for r in full}]:
+        say(report.not_run(experiment, dataset, "paper", missing))
+    return full or reduced
+
+
+def show_verdicts(*ids: str) -> None:
+    """What the scorecard says of those claims."""
+    from .experiments import claims, scorecard
+
+    records, known = read_records(), {claim.id: claim for claim in claims.CLAIMS}
+    lines = [f"- {name}: *{known[name].text}.* {scorecard.verdicts(known[name], records)}\n" for name in ids]
+    say(f"From the records, the [scorecard](../book/scorecard.md) says:\n\n{''.join(lines)}")

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import softplus
 
 from . import checks
 from .randomness import standard_normal
-from .softplus import softplus
+from .reparameterisation import reparameterise
 
 KINDS = ("weight", "neuron")
 VARIANCE_FLOOR = 1e-16  # added to a neuron-wise variance, which would vanish with its mean
@@ -98,9 +99,13 @@ class GaussianPosterior(Stochastic):
         """w = mu + sigma * eps, the reparameterised draw."""
 
         def compute() -> Tensor:
-            mu, sigma = self.mu, self.sigma
-            eps = self.remember("eps", lambda: standard_normal(sigma))
-            return (sigma * eps).add_(mu).to(mu.dtype)
+            mu = self.mu
+            eps = self.remember("eps", lambda: standard_normal(_precise(mu)))
+            if self.kind == "neuron":
+                return (self.sigma * eps).add_(mu).to(mu.dtype)
+            w, sigma = reparameterise(mu, _precise(self.rho), eps)
+            self.remember(("sigma", torch.is_grad_enabled()), lambda: sigma)
+            return w.to(mu.dtype)
 
         return self.remember(("w", torch.is_grad_enabled()), compute)
 

@@ -28,6 +28,14 @@ def new_seed() -> int:
     return int(torch.randint(2**62, (), device="cpu"))
 
 
+def generators(device: torch.device) -> list[torch.Generator]:
+    """The generators that work on `device` draws from."""
+    if device.type == "cuda":
+        index = torch.cuda.current_device() if device.index is None else device.index
+        return [torch.default_generator, torch.cuda.default_generators[index]]
+    return [torch.default_generator] + ([torch.mps._get_default_mps_generator()] if device.type == "mps" else [])
+
+
 @contextmanager
 def seeded(seed: int | None) -> Iterator[None]:
     """Seed torch inside the block and restore its state after. `None` changes nothing."""
@@ -35,18 +43,18 @@ def seeded(seed: int | None) -> Iterator[None]:
         yield
         return
     checks.count("seed", seed, least=0)
-    generators = [torch.default_generator]
+    active = [torch.default_generator]
     if torch.cuda.is_initialized():
-        generators += torch.cuda.default_generators
+        active += torch.cuda.default_generators
     if torch.backends.mps.is_available():
-        generators.append(torch.mps._get_default_mps_generator())
-    states = [generator.get_state() for generator in generators]
+        active.append(torch.mps._get_default_mps_generator())
+    states = [generator.get_state() for generator in active]
     try:
-        for generator in generators:
+        for generator in active:
             generator.manual_seed(int(seed))
         yield
     finally:
-        for generator, state in zip(generators, states, strict=True):
+        for generator, state in zip(active, states, strict=True):
             generator.set_state(state)
 
 
@@ -63,7 +71,7 @@ def standard_normal(like: Tensor, seed: int | None = None) -> Tensor:
         for start in range(0, n, BLOCK):
             block = values[start : start + BLOCK]
             bits = stream.random_raw(-(-len(block) // 4)).view(np.uint16)
-            _quantiles().take(bits[: len(block)], mode="wrap", out=block)
+            _quantiles().take(bits[: len(block)], mode="clip", out=block)
         return torch.from_numpy(values).view(like.shape)
     generator = None if seed is None else torch.Generator(like.device).manual_seed(seed)
     return torch.randn(like.shape, dtype=like.dtype, device=like.device, generator=generator)

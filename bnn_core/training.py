@@ -6,8 +6,8 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -59,6 +59,16 @@ class History:
     steps: int = 0
 
 
+class Checkpoint(Protocol):
+    """Keeps a fit's state between attempts. `parts` are its model, optimizer and scheduler, by those names."""
+
+    def restore(self, parts: dict[str, Any]) -> dict[str, Any] | None:
+        """Put `parts` and torch's generators as they were, and return the saved `progress`, if there is any."""
+
+    def save(self, parts: dict[str, Any], progress: dict[str, Any], last: bool) -> None:
+        """Called after every epoch."""
+
+
 def adam(model: nn.Module, lr: float = 1e-3, **options: Any) -> Optimizer:
     """Adam over the trainable parameters, in torch's fused form where the device has one."""
     parameters = [p for p in model.parameters() if p.requires_grad]
@@ -96,6 +106,7 @@ def fit(
     seed: int | None = None,
     device: str | torch.device | None = None,
     progress: bool | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> History:
     """Train `model` in place for `epochs` or `steps`, whichever ends first (20 epochs if neither is given).
 
@@ -107,6 +118,7 @@ def fit(
       patience, the model ends with its best epoch's weights.
     - seed: governs the order of the batches and all noise, and leaves torch's global state alone.
     - progress: show a bar; by default only on a terminal.
+    - checkpoint: resumes from, and is offered, the state at the end of an epoch.
 
     Raises `DivergenceError` if the loss stops being finite. Modes are as in `training_mode`.
     """
@@ -134,12 +146,19 @@ def fit(
     per_epoch, epoch_batches = _batching(data, batch_size, target, seed)
     total = min(n for n in (steps, epochs and epochs * per_epoch) if n is not None)
     held_out = None if validation is None else batches.labelled(validation, 512)
-    history, best_score, best_state = History(), math.inf, None
+    history, best_state, parts = History(), None, {"model": model, "optimizer": optimizer, "scheduler": scheduler}
     hidden = not (sys.stderr.isatty() if progress is None else progress)
 
+    def over() -> bool:
+        waited = len(history.loss) - (history.best_epoch or 0)
+        return len(history.loss) * per_epoch >= total or (patience is not None and waited >= patience)
+
     with training_mode(model), seeded(seed), closing(tqdm(total=total, disable=hidden, leave=False)) as bar:
-        for epoch in range(1, math.ceil(total / per_epoch) + 1):
-            losses, sizes = [], []
+        if checkpoint is not None and (saved := checkpoint.restore(parts)):
+            history, best_state = History(**saved["history"]), saved["best_state"]
+            bar.update(history.steps)
+        while not over():
+            epoch, losses, sizes = len(history.loss) + 1, [], []
             for i, batch in enumerate(itertools.islice(epoch_batches(epoch), total - history.steps), 1):
                 x, y = batches.split(batch)
                 optimizer.zero_grad()
@@ -167,15 +186,14 @@ def fit(
             values = torch.stack(losses).tolist()
             history.loss.append(sum(value * n for value, n in zip(values, sizes, strict=True)) / sum(sizes))
             bar.set_postfix(epoch=epoch, loss=history.loss[-1])
-            if held_out is None:
-                continue
-            _validate(model, *held_out, likelihood, validation_samples, derive(seed, "validation"), history)
-            score = history.validation_nll[-1] if monitor == "nll" else -history.validation_accuracy[-1]
-            if history.best_epoch is None or score < best_score:
-                best_score, history.best_epoch = score, epoch
-                best_state = None if patience is None else copy.deepcopy(model.state_dict())
-            elif patience is not None and epoch - history.best_epoch >= patience:
-                break
+            if held_out is not None:
+                _validate(model, *held_out, likelihood, validation_samples, derive(seed, "validation"), history)
+                scores = history.validation_nll if monitor == "nll" else [-a for a in history.validation_accuracy]
+                if history.best_epoch is None or scores[-1] < scores[history.best_epoch - 1]:
+                    history.best_epoch = epoch
+                    best_state = None if patience is None else copy.deepcopy(model.state_dict())
+            if checkpoint is not None:
+                checkpoint.save(parts, {"history": asdict(history), "best_state": best_state}, over())
     if best_state is not None:
         model.load_state_dict(best_state)
     return history

@@ -109,7 +109,7 @@ def learn(arm: Arm[ActiveLearning], data: ImageData, job: Job) -> Outcome:
     state, samples = _resume(path, s, data, job.seed), 1 if arm.method == "bdk" else s.samples
 
     def new_model(x: Tensor, y: Tensor, seed: int) -> nn.Module:
-        return train(arm.method, s, data, Split(x, y), replace(job, seed=seed))
+        return train(arm.method, s, data, Split(x, y), replace(job, seed=seed, checkpoints=None))
 
     options: dict[str, Any] = {"per_round": s.per_round, "budget": s.budget, "rule": s.rule, "samples": samples}
     for model, rows, picks in active.rounds(new_model, *data.train, state["picked"], seed=job.seed, **options):

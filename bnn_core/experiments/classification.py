@@ -63,7 +63,7 @@ DEPARTURES = (
     "10% of the training rows are held out for early stopping, on accuracy from one draw; the paper gives no split",
     "MMD follows the authors' code: a point is a unit, the kernel is inverse multiquadric, and its weight is 128",
     "BBB minimises the ELBO; the released code's weighting of the KL is the variant weight=128",
-    "the dropout rate of 0.2 and its weight decay are our choice, and are not tuned",
+    "the dropout rate is 0.1 on MNIST (search dropout-mnist) and an untuned 0.2 elsewhere; its weight decay is ours",
     "the attack is in pixel units",
 )
 
@@ -117,11 +117,11 @@ def as_printed(s: Classification) -> Classification:
 
 def arms(scale: str, dataset: str) -> list[Arm[Classification]]:
     base = settings(scale, dataset)
-    free = replace(base, posterior="weight")
+    free, dropping = replace(base, posterior="weight"), replace(base, dropout=0.1 if dataset == "mnist" else 0.2)
     return [
         Arm("dnn", base),
-        Arm("mc-dropout", replace(base, dropout=0.2, weight_decay=1e-4)),
-        Arm("mc-dropout-no-decay", replace(base, dropout=0.2)),
+        Arm("mc-dropout", replace(dropping, weight_decay=1e-4)),
+        Arm("mc-dropout-no-decay", dropping),
         Arm("bbb-weight", bbb(base, "weight")),
         Arm("bbb-weight", replace(bbb(base, "weight"), weight=128.0), "weight=128"),
         Arm("bbb-weight", tuned(bbb(base, "weight")), "tuned"),
@@ -167,6 +167,7 @@ def train(s: Classification, data: ImageData, job: Job) -> tuple[nn.Module, Hist
         patience=s.patience,
         seed=job.seed,
         progress=job.progress,
+        checkpoint=job.checkpoint("model"),
     )
     return model, history
 

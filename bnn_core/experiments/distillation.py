@@ -162,14 +162,22 @@ def run(group: list[Arm[Distillation]], data: ImageData, job: Job) -> Iterator[t
         except MemoryError as error:
             yield arm, Outcome(status="refused", note=str(error))
     if followers:
-        teaching.teach(s, net, list(followers.values()), data, job)
+        teaching.teach(s, net, {str(arm): follower for arm, follower in followers.items()}, data, job)
+    faults = []
     for arm in list(followers):
         follower = followers.pop(arm)
         try:
-            outcome = finding(follower.error) if follower.error else _conclude(arm, follower.observer, data, job)
+            if follower.error:
+                raise follower.error
+            outcome = _conclude(arm, follower.observer, data, job)
         except DivergenceError as error:
             outcome = finding(error)
+        except Exception as error:  # the chain's other followers still get their records
+            faults.append(error)
+            continue
         yield arm, outcome
+    if faults:
+        raise faults[0]
 
 
 EXPERIMENT = Experiment(

@@ -12,6 +12,7 @@ PRIORS = (
     *("U(-1, 1)", "U(-0.1, 0.1)", "U(-0.2, 0.2)"),
     *("SN(1, 0.1, 0.5)", "SN(1, 0.1, 0.2)", "SN(0.1, 0.001, 0.5)", "SN(0.1, 0.001, 0.7)", "SN(0.01, 0.001, 0.8)"),
 )
+ONE_OF_EACH = ("N(0, 0.01)", "Laplace(0, 1)", "U(-0.2, 0.2)", "SN(0.1, 0.001, 0.5)")  # the rows with several seeds
 WIDE_PRIORS = PRIORS[:3]  # tried again with a penalty that acts
 
 

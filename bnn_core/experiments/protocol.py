@@ -1,7 +1,7 @@
 """What an experiment gives the runner: typed settings, the rows of its table, its data, and a way to run them."""
 
 import json
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -11,6 +11,7 @@ import torch
 from .. import datasets
 from ..priors import InfiniteKL
 from ..training import DivergenceError
+from .checkpoints import CheckpointFile, Checkpoints
 
 SCALES = ("quick", "reduced", "paper")
 
@@ -58,12 +59,17 @@ class Arm(Generic[S]):
 
 @dataclass(frozen=True)
 class Job:
-    """How to run. `scratch` is a folder in which a run may keep its progress, or None."""
+    """How to run. `scratch` is a folder in which a run may keep progress of its own, or None."""
 
     seed: int = 0
     device: torch.device = torch.device("cpu")
     progress: bool | None = False
     scratch: Path | None = None
+    checkpoints: Checkpoints | None = None
+
+    def checkpoint(self, name: str, observers: Mapping[str, Any] | None = None) -> CheckpointFile | None:
+        """For `fit` or `run_chain`. Each call in a run needs its own `name`."""
+        return self.checkpoints and self.checkpoints.file(name, observers)
 
 
 @dataclass(frozen=True)

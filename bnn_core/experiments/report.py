@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -146,6 +147,23 @@ def notes(records: Sequence[Record]) -> list[str]:
     if departures := dict.fromkeys(text for r in records for text in r.departures):
         found.append(f"The paper scale departs from the publication: {'; '.join(departures)}.")
     return found + list(dict.fromkeys(f"{r.label}: {r.note}" for r in records if r.note))
+
+
+def folded_notes(records: Sequence[Record]) -> str:
+    lines = "".join(f"- {escape(note)}\n" for note in notes(records))
+    return f"<details><summary>Data and settings</summary>\n\n{lines}\n</details>\n"
+
+
+def not_run(experiment: str, dataset: str, scale: str, labels: Sequence[str]) -> str:
+    """Names those rows, and gives a command that runs them."""
+    arms = [arm for arm in get_experiment(experiment).arms(scale, dataset) if str(arm) in labels]
+    names = [f"`{arm.method}`" + f" ({arm.variant})" * bool(arm.variant) for arm in arms]
+    methods = ",".join(dict.fromkeys(arm.method for arm in arms))
+    command = f"bnn reproduce {experiment} --scale {scale} --dataset {dataset} --methods {methods}"
+    if len(variants := dict.fromkeys(arm.variant or "main" for arm in arms)) <= 5:
+        command += "".join(f" --variant {shlex.quote(variant)}" for variant in variants)
+    listed = ", ".join(names) if len(names) <= 8 else f"{len(names)} rows"
+    return f"Not run at `{scale}` scale on {dataset}: {listed}. The command is\n\n```text\n{command}\n```\n"
 
 
 def _describe_data(data: dict[str, Any]) -> str:

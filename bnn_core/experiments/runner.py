@@ -1,17 +1,16 @@
-"""Runs an experiment's rows, seed by seed, and writes a record as each one ends."""
+"""Chooses an experiment's rows and runs them. A finished run is skipped, and one that fails stops no other."""
 
-import math
 import tempfile
-import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from .. import checks
-from . import records
-from .protocol import FINDINGS, SCALES, Arm, Experiment, Job, Outcome, finding
+from . import executors
+from .protocol import SCALES, Arm, Experiment, Job
 from .records import Record
 from .registry import get_experiment
+from .tasks import Task, run_task, tasks_of
 
 Seeds = int | str | Iterable[int]
 
@@ -54,6 +53,22 @@ def select(
     return arms
 
 
+def plan(
+    experiment: str,
+    *,
+    scale: str = "quick",
+    dataset: str | None = None,
+    methods: Sequence[str] | None = None,
+    variants: Sequence[str] | None = None,
+    seeds: Seeds = 0,
+) -> list[Task]:
+    """The tasks of those rows, seed by seed."""
+    chosen, seeds = get_experiment(experiment), parse_seeds(seeds)
+    names = chosen.default_datasets if dataset is None else (dataset,)
+    rows = {name: select(chosen, scale, name, methods, variants) for name in names}
+    return [task for seed in seeds for name in names for task in tasks_of(chosen, rows[name], scale, name, seed)]
+
+
 def reproduce(
     experiment: str,
     *,
@@ -62,29 +77,70 @@ def reproduce(
     methods: Sequence[str] | None = None,
     variants: Sequence[str] | None = None,
     seeds: Seeds = 0,
+    **options: Any,
+) -> list[Record]:
+    """Run an experiment and return its records. `options` are those of `sweep`, such as `device` and `out`."""
+    tasks = plan(experiment, scale=scale, dataset=dataset, methods=methods, variants=variants, seeds=seeds)
+    return sweep(tasks, **options)
+
+
+def sweep(
+    tasks: Sequence[Task],
+    *,
     device: str = "cpu",
     data_dir: str | Path | None = None,
     out: str | Path | None = None,
     progress: bool | None = None,
+    jobs: int | None = None,
+    executor: str = "local",
+    slurm: Mapping[str, Any] | None = None,
     on_record: Callable[[Record, bool], None] | None = None,
+    on_failure: Callable[[Task, Exception], None] | None = None,
 ) -> list[Record]:
-    """Run an experiment and return its records. With `out` they are written there, and finished runs are reused.
+    """Run tasks and return their records. With `out` they are written there, and unfinished runs resume.
 
-    `on_record(record, reused)` is called as each becomes known.
+    - jobs: how many tasks run at once, in local processes or on the cluster.
+    - executor: "local", "slurm" (with the options `slurm`), or "submitit-local" to try submitit with no cluster.
+    - on_record(record, reused) is called as each record becomes known.
+    - on_failure(task, error) takes the errors. Without it, the first is raised once the other tasks have ended.
     """
-    chosen, seeds, target = get_experiment(experiment), parse_seeds(seeds), checks.device(device)
-    names = chosen.default_datasets if dataset is None else (dataset,)
-    plans = {name: select(chosen, scale, name, methods, variants) for name in names}
-    data = {name: chosen.load(arms[0].settings, name, data_dir) for name, arms in plans.items()}
-    folder, found = writable(out), []
-    for seed in seeds:
-        job = Job(seed, target, progress, folder and folder / ".progress")
-        for name, arms in plans.items():
-            for record, reused in run_arms(chosen, arms, scale, name, data[name], job, folder):
-                found.append(record)
-                if on_record is not None:
-                    on_record(record, reused)
-    return found
+    checks.choice("executor", executor, executors.EXECUTORS)
+    checks.count("jobs", 1 if jobs is None else jobs)
+    if slurm and executor == "local":
+        raise ValueError("Slurm's options need the executor slurm")
+    if not (executor == "slurm" and device == "cuda"):  # a login node often has no GPU
+        checks.device(device)
+    worker = executors.Worker(str(device), data_dir, None, progress)
+    one_each = {(task.experiment, task.scale, task.dataset): task for task in tasks}
+    fingerprints = {key: worker.data(task).fingerprint for key, task in one_each.items()}  # or say what is missing
+    worker.folder = writable(out)
+    done = {t: t.recorded(fingerprints[t.experiment, t.scale, t.dataset], worker.folder) for t in tasks}
+    finished = {task: rows for task, rows in done.items() if len(rows) == len(task.arms)}
+
+    def events() -> Iterator[executors.Event]:
+        yield from ((task, (record, True)) for task, rows in finished.items() for record in rows.values())
+        if not (todo := [task for task in done if task not in finished]):
+            return
+        if executor != "local":
+            yield from executors.through_submitit(worker, todo, jobs, executor, slurm or {})
+        else:
+            yield from executors.in_processes(worker, todo, jobs) if jobs else executors.in_this_process(worker, todo)
+
+    found: dict[Task, list[Record]] = {task: [] for task in tasks}
+    errors = []
+    for task, event in events():
+        if not isinstance(event, Exception):
+            found[task].append(event[0])
+            if on_record is not None:
+                on_record(*event)
+        elif on_failure is not None:
+            on_failure(task, event)
+        else:
+            event.add_note(f"in {task}")
+            errors.append(event)
+    if errors:
+        raise errors[0]
+    return [record for rows in found.values() for record in rows]
 
 
 def writable(out: str | Path | None) -> Path | None:
@@ -103,48 +159,6 @@ def writable(out: str | Path | None) -> Path | None:
 def run_arms(
     experiment: Experiment, arms: list[Arm[Any]], scale: str, dataset: str, data: Any, job: Job, folder: Path | None
 ) -> Iterator[tuple[Record, bool]]:
-    """Each arm's record for one seed, and whether it was already in `folder`."""
-    groups: dict[Hashable, list[Arm[Any]]] = {}
-    for arm in arms:
-        setup = records.digest(arm.settings.values(), data.fingerprint)
-        name = records.file_name(experiment.name, dataset, scale, str(arm), setup, job.seed)
-        if folder is not None and (folder / name).is_file():
-            yield records.read_record(folder / name), True
-        else:
-            groups.setdefault(experiment.shared(arm), []).append(arm)
-    environment = records.environment(job.device)
-    for group in groups.values():
-        start = time.perf_counter()
-        for arm, outcome in _outcomes(experiment, group, data, job):
-            metrics = {name: float(value) for name, value in outcome.metrics.items() if math.isfinite(value)}
-            lost = [name for name in outcome.metrics if name not in metrics]
-            record = Record(
-                experiment=experiment.name,
-                dataset=dataset,
-                scale=scale,
-                method=arm.method,
-                variant=arm.variant,
-                seed=job.seed,
-                status=outcome.status,
-                note=(outcome.note + f" Not finite: {', '.join(lost)}." * bool(lost)).strip(),
-                metrics=metrics,
-                settings=arm.settings.values(),
-                departures=list(arm.settings.departures),
-                data=data.fingerprint,
-                environment=environment,
-                wall_seconds=round(time.perf_counter() - start, 1),
-                curves=records.plain(outcome.curves),
-            )
-            if folder is not None:
-                record.write(folder)
-            yield record, False
-
-
-def _outcomes(experiment: Experiment, group: list[Arm[Any]], data: Any, job: Job) -> Iterator[tuple[Arm[Any], Outcome]]:
-    remaining = list(group)
-    try:
-        for arm, outcome in experiment.run(group, data, job):
-            remaining.remove(arm)
-            yield arm, outcome
-    except FINDINGS as error:
-        yield from ((arm, finding(error)) for arm in remaining)
+    """Each arm's record on these `data` for one seed, and whether it was already in `folder`."""
+    for task in tasks_of(experiment, arms, scale, dataset, job.seed):
+        yield from run_task(experiment, task, data, job, folder)

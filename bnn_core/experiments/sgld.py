@@ -9,14 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from .. import metrics
-from ..chains import Trace, run_chain
+from ..chains import Trace
 from ..datasets import ImageData
 from ..diagnostics import diagnose
 from ..ensembles import SampleBank
 from ..likelihoods import probabilities
 from ..prediction import predict
 from ..randomness import derive
-from ..sgld import SGLD
 from ..uncertainty import Summary
 from . import distillation, evaluation, teaching
 from .protocol import Arm, Experiment, Job, Outcome
@@ -79,13 +78,8 @@ def sample(s: Sampling, data: ImageData, job: Job, methods: tuple[str, ...] = ()
     banks = [teaching.follower(method, s, net, data, job.seed) for method in methods]
     for bank in banks:
         bank.burn_in += c.burn_in
-    if s.rmsprop_lr is None:
-        teaching.teach(replace(s, chain=replace(c, burn_in=0)), net, [track, *banks], data, job)
-    else:
-        options: dict[str, Any] = {"precondition": True, "warmup": c.warmup, "seed": derive(job.seed, "chain")}
-        sampler = SGLD(net.parameters(), 2 * s.rmsprop_lr / rows, rows, c.prior_precision, c.temperature, **options)
-        options = {"batch_size": s.batch_size, "seed": job.seed, "progress": job.progress}
-        run_chain(net, data.train, sampler, [track, *banks], steps=c.steps, **options)
+    whole = replace(c, burn_in=0, lr=c.lr if s.rmsprop_lr is None else 2 * s.rmsprop_lr / rows)
+    teaching.teach(replace(s, chain=whole), net, [track, *banks], data, job, precondition=s.rmsprop_lr is not None)
     return track, banks
 
 

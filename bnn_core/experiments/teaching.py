@@ -1,6 +1,7 @@
 """The methods of Shen et al., trained on one labelled set: those that follow a chain, and those that do not."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from ..losses import ELBO, NLL
 from ..priors import Normal
 from ..randomness import derive
 from ..sgld import SGLD
-from ..training import DivergenceError, adam, fit
+from ..training import adam, fit
 from .networks import Architecture
 from .protocol import ImageSettings, Job
 
@@ -61,6 +62,10 @@ class Teaching(ImageSettings):
     apd_critic_steps: int = 2
     apd_batch_size: int = 16
 
+    @property
+    def student_steps(self) -> int:
+        return self.chain.kept
+
 
 def train_alone(method: str, s: Teaching, data: ImageData, job: Job) -> nn.Module:
     """SGD, BBB or an ensemble of SGD networks, whose first member is the SGD network."""
@@ -68,6 +73,7 @@ def train_alone(method: str, s: Teaching, data: ImageData, job: Job) -> nn.Modul
     def descend(model: nn.Module, objective: NLL, optimizer: torch.optim.Optimizer, steps: int, seed: int) -> nn.Module:
         cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
         options: dict[str, Any] = {"batch_size": s.batch_size, "seed": seed, "progress": job.progress}
+        options["checkpoint"] = job.checkpoint(f"model-{seed}")
         fit(model, data.train, objective, steps=steps, optimizer=optimizer, scheduler=cosine, **options)
         return model
 
@@ -115,25 +121,30 @@ def gan(s: Teaching, net: nn.Module, seed: int, thin: int = 1) -> APD:
 
 
 class Isolated:
-    """An observer whose divergence is kept in `error`, and does not stop the chain for the others."""
+    """An observer whose failure is kept in `error`, and does not stop the chain. It sees every `thin`-th sample."""
 
-    def __init__(self, observer: Observer) -> None:
+    def __init__(self, observer: Observer, thin: int = 1) -> None:
         self.observer: Any = observer
-        self.error: DivergenceError | None = None
+        self.error: Exception | None = None
+        self.thin, self.seen = thin, 0
 
     def observe(self, net: nn.Module, x: Any, y: Tensor) -> None:
-        if self.error is None:
+        self.seen += 1
+        if self.error is None and self.seen % self.thin == 0:
             try:
                 self.observer.observe(net, x, y)
-            except DivergenceError as error:
+            except Exception as error:
                 self.error = error
 
 
-def teach(s: Teaching, net: nn.Module, observers: list[Any], data: ImageData, job: Job) -> None:
-    """Run the chain of `net` past `observers`."""
+def teach(
+    s: Teaching, net: nn.Module, observers: list[Any] | Mapping[str, Any], data: ImageData, job: Job, **sampling: Any
+) -> None:
+    """Run the chain of `net` past `observers`, which a checkpoint knows by name. `sampling` goes to `SGLD`."""
     c, rows = s.chain, len(data.train.y)
-    sampler = SGLD(
-        net.parameters(), c.lr, rows, c.prior_precision, c.temperature, warmup=c.warmup, seed=derive(job.seed, "chain")
-    )
+    named = observers if isinstance(observers, Mapping) else {str(k): observer for k, observer in enumerate(observers)}
+    sampling |= {"warmup": c.warmup, "seed": derive(job.seed, "chain")}
+    sampler = SGLD(net.parameters(), c.lr, rows, c.prior_precision, c.temperature, **sampling)
     options: dict[str, Any] = {"batch_size": s.batch_size, "seed": job.seed, "progress": job.progress}
-    run_chain(net, data.train, sampler, observers, steps=c.steps, burn_in=c.burn_in, **options)
+    options["checkpoint"] = job.checkpoint(f"chain-{job.seed}", named)
+    run_chain(net, data.train, sampler, named.values(), steps=c.steps, burn_in=c.burn_in, **options)

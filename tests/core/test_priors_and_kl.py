@@ -14,7 +14,7 @@ import bnn_core as bnn
 from bnn_core.posteriors import VARIANCE_FLOOR, gaussians
 from bnn_core.priors import FusedGaussianKL, InfiniteKL
 from bnn_core.randomness import TABLE_FROM, derive, standard_normal
-from bnn_core.softplus import FAST_FROM, SoftplusSeries, softplus
+from bnn_core.reparameterisation import FAST_FROM, FusedDraw, reparameterise
 
 
 def mixture(what, w):
@@ -196,21 +196,26 @@ def test_seeded_restores_the_state_after_an_exception():
 
 
 @pytest.mark.parametrize("highest", [-30, -4.6, -3.25, -2, -1, 0, 0.99])
-def test_fast_softplus_matches_the_plain_formula(highest):
-    rho = torch.nn.Parameter(torch.linspace(-39, highest, FAST_FROM))
-    sigma, exact = softplus(rho), rho.double().exp().log1p()
-    assert "SoftplusSeries" in sigma.grad_fn.name()
+def test_the_fused_draw_matches_the_plain_formula(highest):
+    torch.manual_seed(0)
+    mu, rho = torch.randn(FAST_FROM, requires_grad=True), torch.nn.Parameter(torch.linspace(-39, highest, FAST_FROM))
+    eps, exact = torch.randn(FAST_FROM), rho.double().exp().log1p()
+    w, sigma = reparameterise(mu, rho, eps)
+    assert "FusedDraw" in w.grad_fn.name()
     assert ((sigma / exact - 1).abs() < 1.2e-7 * (2 + rho.abs())).all()  # rho itself is no more exact
-    assert_close(torch.autograd.grad(sigma.sum(), rho)[0], rho.sigmoid(), rtol=1e-5, atol=0)
-    small = torch.linspace(highest - 5, highest, 9, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(SoftplusSeries.apply, (small, highest))
-    assert torch.autograd.gradgradcheck(SoftplusSeries.apply, (small, highest))
+    assert_close(w, mu + exact.float() * eps)
+    by_mu, by_rho = torch.autograd.grad((2 * w + sigma).sum(), (mu, rho))
+    assert_close((by_mu, by_rho / rho.sigmoid()), (torch.full_like(mu, 2), 2 * eps + 1))
+    small = [values[-5:].detach().double().requires_grad_() for values in (mu, rho)]
+    assert torch.autograd.gradcheck(FusedDraw.apply, (*small, eps[:5].double(), highest))
+    assert torch.autograd.gradgradcheck(FusedDraw.apply, (*small, eps[:5].double(), highest))
 
 
 @pytest.mark.parametrize("extreme", [-41.0, 1.5, math.nan])
-def test_fast_softplus_leaves_extreme_values_to_torch(extreme):
+def test_the_fused_draw_leaves_extreme_values_to_torch(extreme):
     rho = torch.nn.Parameter(torch.tensor([extreme] + [0.0] * FAST_FROM))
-    assert_close(softplus(rho), torch.nn.functional.softplus(rho), rtol=0, atol=0, equal_nan=True)
+    sigma = reparameterise(rho, rho, torch.ones_like(rho))[1]
+    assert_close(sigma, torch.nn.functional.softplus(rho), rtol=0, atol=0, equal_nan=True)
 
 
 def test_a_large_layer_works_under_torch_func():

@@ -1,0 +1,159 @@
+"""Checkpoints of a run in progress. A resumed run gives the numbers that it would have given in one go."""
+
+import copy
+import pickle
+import time
+import warnings
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..ensembles import SampleBank
+from ..files import atomically
+from ..randomness import generators
+from ..training import DivergenceError
+
+FORMAT_VERSION = 1
+EVERY = 60.0  # seconds between checkpoints, or twenty times what the last one took to write
+
+_STUDENT, _MOMENTS = ("model", "optimizer", "scheduler", "steps"), ("count", "mean", "_squares")
+# The attributes that change as an object of exactly this class follows a chain. A chain with an observer of any
+# other class is not checkpointed, since some of its state might be left behind.
+CHANGING = {
+    "Isolated": ("observer", "error", "seen"),
+    "SampleBank": ("members", "seen"),
+    "RunningAverage": ("summaries", "seen", "sample_bytes"),
+    "Summary": ("samples", "probs", "expected_entropy"),
+    "Track": ("_outputs", "weight_rms", "seen"),
+    "Moments": _MOMENTS,
+    "EVBE": (*_MOMENTS, "_net"),
+    "BDK": _STUDENT,
+    "VBDK": _STUDENT,
+    "BDPK": (*_STUDENT, "moments"),
+    "APD": ("model", "critic", "_generator_adam", "_critic_adam", "_window", "seen", "steps"),
+}
+
+
+def _capture(x: Any) -> Any:
+    if type(x).__name__ in CHANGING:
+        return {name: _capture(getattr(x, name)) for name in CHANGING[type(x).__name__] if hasattr(x, name)}
+    if isinstance(x, nn.ModuleList | deque):
+        return [_capture(item) for item in x]
+    if isinstance(x, Mapping):
+        return {key: _capture(item) for key, item in x.items()}
+    if isinstance(x, DivergenceError):
+        return x.args
+    return x.state_dict() if hasattr(x, "state_dict") else x
+
+
+def _restore(x: Any, state: Any, net: nn.Module) -> Any:
+    """`x` in the captured `state`. Copies of the chain's `net` are made where an observer keeps them."""
+    if isinstance(x, SampleBank):
+        x.members = nn.ModuleList(_restore(copy.deepcopy(net), member, net) for member in state["members"])
+        x.seen = state["seen"]
+    elif type(x).__name__ in CHANGING:
+        for name, value in state.items():
+            if name == "error":
+                x.error = value and DivergenceError(*value)
+            else:
+                setattr(x, name, _restore(copy.deepcopy(net) if name == "_net" else getattr(x, name), value, net))
+    elif hasattr(x, "load_state_dict"):
+        x.load_state_dict(state)
+    elif isinstance(x, deque):
+        x.extend(state)
+    elif isinstance(x, dict):
+        return {key: _restore(x.get(key), value, net) for key, value in state.items()}
+    else:
+        return state
+    return x
+
+
+class Checkpoints:
+    """The checkpoints of one run, in a folder of their own, and the clock that they share."""
+
+    def __init__(self, folder: Path, device: torch.device, commit: str | None = None) -> None:
+        self.folder, self.device, self.commit = folder, device, commit
+        self.started, self.earlier, self.resumed_from = time.perf_counter(), 0.0, list[str | None]()
+        self.due = self.started + EVERY
+
+    def file(self, name: str, observers: Mapping[str, Any] | None = None) -> "CheckpointFile | None":
+        """What `fit` takes as its `checkpoint`. The `observers` of a chain are saved with it."""
+        inner = [getattr(observer, "observer", observer) for observer in (observers or {}).values()]
+        known = all(type(observer).__name__ in CHANGING for observer in inner)
+        return CheckpointFile(self, self.folder / f"{name}.pt", observers or {}) if known else None
+
+    def seconds(self) -> float:
+        """The run's time so far, with that of the attempts that it resumes."""
+        return self.earlier + time.perf_counter() - self.started
+
+
+@dataclass
+class CheckpointFile:
+    """The checkpoint of one call of `fit`."""
+
+    run: Checkpoints
+    path: Path
+    observers: Mapping[str, Any]
+
+    def restore(self, parts: dict[str, Any]) -> dict[str, Any] | None:
+        saved = read_checkpoint(self.path, self.run.device) if self.path.is_file() else None
+        if saved is None or not saved["observers"].keys() >= self.observers.keys():
+            return None
+        _restore(parts, saved["parts"], parts["model"])
+        for name, observer in self.observers.items():
+            _restore(observer, saved["observers"][name], parts["model"])
+        for generator, state in zip(generators(self.run.device), saved["random"], strict=True):
+            generator.set_state(state)
+        self.run.earlier = max(self.run.earlier, saved["seconds"])
+        self.run.resumed_from = list(dict.fromkeys([*self.run.resumed_from, *saved["commits"]]))
+        return saved["progress"]
+
+    def save(self, parts: dict[str, Any], progress: dict[str, Any], last: bool) -> None:
+        run, start = self.run, time.perf_counter()
+        if start < (run.started + EVERY if last else run.due):
+            return
+        sound = {  # an observer that met a fault, and not a divergence, must start again
+            name: observer
+            for name, observer in self.observers.items()
+            if isinstance(getattr(observer, "error", None), DivergenceError | None)
+        }
+        state = {
+            "format_version": FORMAT_VERSION,
+            "parts": _capture(parts),
+            "observers": _capture(sound),
+            "progress": progress,
+            "random": [generator.get_state() for generator in generators(run.device)],
+            "seconds": run.seconds(),
+            "commits": [*run.resumed_from, run.commit],
+        }
+        try:
+            with atomically(self.path) as file:
+                torch.save(state, file)
+        except (OSError, RuntimeError) as error:  # torch turns a full disk into a RuntimeError
+            cause = error.__context__ or error
+            warnings.warn(f"cannot write the checkpoint {self.path} ({cause}); the run goes on", stacklevel=2)
+        run.due = time.perf_counter() + (EVERY and max(EVERY, 20 * (time.perf_counter() - start)))
+
+
+def read_checkpoint(path: Path, device: torch.device) -> dict[str, Any]:
+    """Tensors and plain values only: opening a checkpoint runs no code."""
+
+    def place(storage: Any, location: str) -> Any:
+        return storage if location == "cpu" else storage.to(device=device)
+
+    try:
+        saved = torch.load(path, map_location=place, weights_only=True)
+        version = saved["format_version"]
+    except (RuntimeError, pickle.UnpicklingError, EOFError, OSError, LookupError, TypeError):
+        raise ValueError(f"the checkpoint {path} is damaged: delete it to start this run again") from None
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has checkpoint format version {version!r}, and this release reads version {FORMAT_VERSION}; "
+            "upgrade bnn_core, or delete it to start this run again"
+        )
+    return saved

@@ -1,0 +1,108 @@
+"""A rough estimate of a task's time: its work in training steps, times the measured time of such a step here."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..convert import to_bayesian
+from ..datasets.images import NAMES, QUICK_TEST, QUICK_TRAIN
+from ..datasets.sources import SOURCES
+from ..losses import ELBO, NLL
+from ..priors import Normal
+from ..randomness import seeded
+from ..training import adam
+from .networks import Architecture
+from .records import digest, read_records
+from .tasks import Task
+from .teaching import ALONE
+
+FORWARD = 0.3  # a pass without gradients, in training steps
+MMD = 4  # what a penalty on every batch adds to a step, in multiples of what the KL and the noise add
+APD_STEP = 400  # in plain steps
+
+
+@cache
+def step_seconds(network: Architecture, shape: tuple[int, ...], rows: int, bayesian: bool, device: str) -> float:
+    """The best of a few steps on random images."""
+    with seeded(0):
+        net = network.build(shape, 10)
+        model = (to_bayesian(net) if bayesian else net).to(device)
+        objective, optimizer = ELBO(Normal(1.0), rows) if bayesian else NLL(), adam(model)
+        x, y, times = torch.rand(rows, *shape, device=device), torch.zeros(rows, dtype=torch.long, device=device), []
+        while len(times) < 2 or (sum(times[1:]) < 0.3 and len(times) < 20):
+            start = time.perf_counter()
+            optimizer.zero_grad()
+            (loss := objective(model, x, y)).backward()
+            optimizer.step()
+            loss.item()  # waits for a GPU
+            times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def seconds(task: Task, device: str = "cpu") -> float:
+    """For the whole data set and without early stopping. No data are read."""
+    s = task.arms[0].settings
+    if task.experiment == "regression":
+        steps = s.epochs * math.ceil(100 / s.batch_size) * (task.arms[0].method != "exact")
+        return (
+            steps * step_seconds(s.network, (1,), s.batch_size, bool(s.posterior), device) * (1 + (s.penalty == "mmd"))
+        )
+    source, share = SOURCES[NAMES[task.dataset][0]], NAMES[task.dataset][1] / SOURCES[NAMES[task.dataset][0]].classes
+    sizes = (QUICK_TRAIN, QUICK_TEST) if s.quick_data else (source.rows["train"], source.rows["test"])
+    train, test = (share * rows / s.batch_size for rows in sizes)  # in batches
+    shape = (1, *source.shape) if len(source.shape) == 2 else (3, *source.shape[:2])
+    plain, bayesian = (step_seconds(s.network, shape, s.batch_size, kind, device) for kind in (False, True))
+    if task.experiment in ("classification", "priors"):
+        step = bayesian if s.posterior else plain
+        step += MMD * (bayesian - plain) * (s.penalty == "mmd" and s.schedule == "uniform")
+        passes = (s.test_samples if s.posterior or s.dropout else 1) * (3 + len(s.epsilons) + len(s.noise_sds))
+        return s.epochs * train * step + passes * test * FORWARD * plain
+    total = 0.0 if task.arms[0].method in ALONE else 1.5 * plain * s.chain.steps
+    total += sum(_method(arm.method, arm.settings, plain, bayesian, test) for arm in task.arms)
+    if task.experiment == "active-learning":
+        scoring = (s.rule != "random") * (1 if task.arms[0].method == "bdk" else s.samples) * train * FORWARD * plain
+        return (total + scoring) * (1 + math.ceil((s.budget - s.start) / s.per_round))
+    return total * getattr(s, "chains", 1)
+
+
+def _method(method: str, s: Any, plain: float, bayesian: float, test: float) -> float:
+    """Training and testing, beside the chain."""
+    testing = test * (1 + s.unseen) * FORWARD * plain
+    draws = {"sgd": 1, "bdk": 1, "ensemble": s.members, "sgld-all": s.chain.kept // s.average_thin}
+    training = {
+        "sgd": s.sgd_steps * plain,
+        "ensemble": s.members * s.sgd_steps * plain,
+        "bbb": s.student_steps * bayesian,
+        "bdk": s.student_steps * plain * (1 + FORWARD),
+        "v-bdk": s.student_steps * (bayesian + FORWARD * plain),
+        "bdpk": s.student_steps * bayesian * 1.3,
+        "apd-online": s.apd_steps * APD_STEP * plain,
+        "apd-offline": s.apd_steps * APD_STEP * plain,
+    }
+    return training.get(method, 0.0) + draws.get(method, s.samples) * testing
+
+
+def listing(tasks: Sequence[Task], out: Path, device: str = "cpu") -> Iterator[str]:
+    """A line for each task, and the total. Since no data are read, a record counts whatever data it was made on."""
+    found = read_records(out) if out.expanduser().is_dir() else []
+    done = {(r.experiment, r.scale, r.dataset, r.seed, r.label, digest(r.settings, {})) for r in found}
+    times = []
+    for task in tasks:
+        key = task.experiment, task.scale, task.dataset, task.seed
+        if rest := tuple(arm for arm in task.arms if (*key, str(arm), digest(arm.settings.values(), {})) not in done):
+            task = replace(task, arms=rest)
+            times.append(seconds(task, device))
+        yield f"{duration(times[-1]) if rest else 'recorded':>8}  {task}"
+    where = f"{torch.get_num_threads()} CPU thread(s)" if device == "cpu" else device
+    yield f"{len(times)} of {len(tasks)} runs to do: roughly {duration(sum(times))}, one at a time on {where}"
+
+
+def duration(seconds: float) -> str:
+    unit, size = next(pair for pair in (("h", 3600), ("min", 60), ("s", 1)) if seconds >= 1.5 * pair[1] or pair[1] == 1)
+    return f"{seconds / size:.{1 if seconds < 10 * size and size > 1 else 0}f} {unit}"

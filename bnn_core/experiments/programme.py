@@ -1,0 +1,70 @@
+"""The runs behind the book's tables, in stages. Every other row has a configuration, and is shown as not run."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from .. import checks
+from .priors import ONE_OF_EACH
+from .protocol import Arm
+from .registry import get_experiment
+from .tasks import Task, tasks_of
+
+
+@dataclass(frozen=True)
+class Part:
+    """`seeds` gives a row's number of seeds, which count from 0."""
+
+    stage: int
+    experiment: str
+    dataset: str
+    scale: str
+    seeds: Callable[[Arm[Any]], int]
+
+    @property
+    def arms(self) -> list[Arm[Any]]:
+        return [arm for arm in get_experiment(self.experiment).arms(self.scale, self.dataset) if self.seeds(arm)]
+
+
+def _students(seeds: int, warm: int = 0) -> Callable[[Arm[Any]], int]:
+    return lambda arm: warm if arm.variant.startswith("T=1") else 1 if arm.method.startswith("apd") else seeds
+
+
+def _cifar10(arm: Arm[Any]) -> int:
+    return 0 if arm.variant else 3 if arm.method in ("dnn", "mmd-weight", "no-regulariser", "mc-dropout") else 1
+
+
+def _priors(arm: Arm[Any]) -> int:
+    return 0 if arm.variant.startswith("wide") else 3 if arm.variant in ("", *ONE_OF_EACH) else 1
+
+
+PARTS = (
+    Part(1, "regression", "gp-homoscedastic", "paper", lambda arm: 20),
+    Part(1, "regression", "gp-heteroscedastic", "paper", lambda arm: 20),
+    Part(2, "classification", "mnist", "paper", lambda arm: 3 if arm.variant else 5),
+    Part(3, "distillation", "mnist", "paper", _students(5, warm=3)),
+    Part(4, "classification", "cifar10", "paper", _cifar10),
+    Part(5, "active-learning", "mnist", "reduced", lambda arm: 3),
+    Part(6, "priors", "cifar10", "reduced", _priors),
+    Part(7, "distillation", "cifar5", "reduced", _students(3)),
+    Part(8, "classification", "cifar100", "reduced", lambda arm: int(not arm.variant)),
+    Part(8, "distillation", "svhn5", "reduced", _students(1)),
+)
+
+
+def tasks(stages: Iterable[int | str] | None = None, seeds: Iterable[int] | None = None) -> list[Task]:
+    """The tasks of those stages and seeds (all by default), a seed at a time, so that the tables fill evenly."""
+    known = list(dict.fromkeys(str(part.stage) for part in PARTS))
+    chosen = known if stages is None else [str(stage) for stage in stages]
+    for stage in chosen or [""]:
+        checks.choice("stage", stage, known)
+    parts = [(part, part.arms) for part in PARTS if str(part.stage) in chosen]
+    most = max(part.seeds(arm) for part, arms in parts for arm in arms)
+    found = []
+    for seed in range(most) if seeds is None else seeds:
+        for part, arms in parts:
+            due = [arm for arm in arms if seed < part.seeds(arm)]
+            found += tasks_of(get_experiment(part.experiment), due, part.scale, part.dataset, seed)
+    if not found:
+        raise ValueError(f"those stages have the seeds 0 to {most - 1} only; `bnn reproduce` runs any seed")
+    return found

@@ -1,0 +1,111 @@
+"""The verdicts as Markdown."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import paths
+from . import published, report
+from .claims import CLAIMS, TARGETS, TITLES, Claim
+from .records import Record
+from .verdicts import NOT_TESTED, Finding, Judgement, current, judge
+
+
+def judgements(claim: Claim, records: Sequence[Record]) -> list[Judgement]:
+    return [judge(trial, records) for trial in claim.trials]
+
+
+def basis(j: Judgement) -> str:
+    """What a verdict speaks for."""
+    seeds = max(finding.seeds for finding in j.tests)
+    subset = any({"train", "test"} & set(r.data.get("subset", ())) for r in j.records)
+    return f"{j.trial.title}{' (a subset)' * subset}, {j.scale} scale, {seeds} seed{'s' * (seeds != 1)}"
+
+
+def verdicts(claim: Claim, records: Sequence[Record]) -> str:
+    """A claim's verdicts, each with its basis, and where it has not been tested."""
+    found = judgements(claim, records)
+    said = [f"**{j.verdict.capitalize()}** ({basis(j)})." for j in found if j.verdict != NOT_TESTED]
+    untested = "; ".join(j.trial.title for j in found if j.verdict == NOT_TESTED)
+    return " ".join(said + [f"Not tested: {untested}."] * bool(untested)) if said else "**Not tested.**"
+
+
+def summary(records: Sequence[Record], page: str = "") -> str:
+    """Every claim on one line. `page` is where the details are."""
+    lines = [f"| [{c.id}]({page}#{c.id.lower()}) {c.text} | {verdicts(c, records)} |\n" for c in CLAIMS]
+    return "| claim | verdict |\n| --- | --- |\n" + "".join(lines)
+
+
+def targets(records: Sequence[Record]) -> str:
+    lines = []
+    for (experiment, dataset, method), target in TARGETS.items():
+        runs = [r for r in current(records, experiment, dataset, "paper") if (r.label, r.status) == (method, "ok")]
+        values = np.array([r.metrics["accuracy"] for r in runs])
+        spread = values.std(ddof=1) if len(runs) > 1 else math.nan
+        ours = report.number("accuracy", values.mean(), spread) if runs else "not run"
+        met = "" if not runs else "met" if values.mean() >= target - 1e-9 else "missed"
+        theirs = report.number("accuracy", *published.value(experiment, dataset, method, "accuracy"))
+        lines.append([f"{method} on {TITLES[dataset]}", theirs, f"{target:.2f}", ours, str(len(runs) or ""), met])
+    return report.markdown_table(["accuracy (%)", "published", "target", "ours", "seeds", "result"], lines)
+
+
+def _line(finding: Finding, control: bool) -> list[str]:
+    c, digits = finding.comparison, max(0, 1 - math.floor(math.log10(finding.comparison.matters or 1)))
+
+    def number(value: float) -> str:
+        return "" if math.isnan(value) else f"{round(value, digits) + 0.0:.{digits}f}".replace("-", "−")
+
+    if c.above and c.below:
+        slack = f" {'+' if c.bar > 0 else '−'} {abs(c.bar):g}" * bool(c.bar)
+        statement = f"{c.above.name} > {c.below.name}{slack}"
+        ours, centre = f"{number(finding.above)} against {number(finding.below)}", finding.gap
+    else:
+        statement = f"{c.above.name} > {c.bar:g}" if c.above else f"{c.below and c.below.name} < {-c.bar:g}"
+        ours, centre = "", abs(finding.gap) if c.exact else finding.gap * (1 if c.above else -1)
+    interval = f"{number(centre)}" + f" ± {number(finding.reach)}" * (not c.exact)
+    if not finding.seeds:
+        ours = interval = ""
+    shown = [ours, interval] if c.above and c.below else [interval, ""]
+    return ["control: " * control + statement, *shown, number(finding.published), str(finding.seeds), finding.outcome]
+
+
+def evidence(j: Judgement) -> str:
+    """A table for each measure, and the departures from the publication that the verdict carries."""
+    measures: dict[str, list[list[str]]] = {}
+    for findings, control in ((j.tests, False), (j.controls, True)):
+        for finding in findings:
+            measures.setdefault(finding.comparison.what, []).append(_line(finding, control))
+    tables = []
+    for what, lines in measures.items():
+        header = [what, "ours", "difference", "published difference", "seeds", "outcome"]
+        kept = [k for k in range(len(header)) if any(line[k] for line in lines)]
+        tables.append(report.markdown_table([header[k] for k in kept], ([line[k] for k in kept] for line in lines)))
+    return "\n".join([*tables, report.folded_notes(j.records)])
+
+
+def _missing(j: Judgement) -> str:
+    have = {r.label for r in j.records}
+    rows = [row for row in j.trial.rows if row not in have]
+    return report.not_run(j.trial.experiment, j.trial.dataset, j.scale, rows) if rows else ""
+
+
+def details(records: Sequence[Record]) -> str:
+    parts = []
+    for claim in CLAIMS:
+        chapter = next(paths.CHAPTERS.glob(f"{claim.chapter:02}-*.ipynb")).name
+        parts.append(
+            f"## {claim.id}\n\n**{claim.text}.** The published evidence is {claim.evidence}. "
+            f"[Chapter {claim.chapter}](../chapters/{chapter}) explains the experiment.\n"
+        )
+        for j in judgements(claim, records):
+            if j.verdict == NOT_TESTED:
+                title = f"{j.trial.title}: not tested"
+                parts.append(f"<details><summary>{title}</summary>\n\n{_missing(j)}\n</details>\n")
+            else:
+                parts += [f"{basis(j)}: **{j.verdict}**.\n", evidence(j), *filter(None, [_missing(j)])]
+    return "\n".join(parts)
+
+
+def markdown(records: Sequence[Record]) -> str:
+    return f"## Verdicts\n\n{summary(records)}\n## Targets\n\n{targets(records)}\n{details(records)}"
