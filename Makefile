@@ -8,10 +8,11 @@ INSTALLED := $(VENV)/.installed
 endif
 RUN := env python -m
 
-.PHONY: book test lint unit chapters html bench clean
+.PHONY: book test test-browser lint unit chapters html bench clean
 
 book: $(INSTALLED)
 	env python tools/execute_chapters.py
+	env python tools/write_pages.py
 	$(MAKE) html
 
 test: lint unit chapters html
@@ -26,10 +27,14 @@ unit: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(RUN) pytest -q -n 2
 
 chapters: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(RUN) pytest -q -n 2 --dist loadscope --nbval-lax --nbval-current-env chapters
+	OMP_NUM_THREADS=1 CUDA_VISIBLE_DEVICES= $(RUN) pytest -q -n 2 --dist loadscope --nbval-lax --nbval-current-env chapters
 
 html: $(INSTALLED)
 	env jupyter-book build . --all --warningiserror --keep-going --quiet
+
+# Needs Chromium or Chrome on the PATH, or its path in CHROMIUM.
+test-browser: html
+	$(RUN) pytest -q -n 2 tests/browser
 
 bench: $(INSTALLED)
 	$(RUN) pip install --quiet -e ".[bench]"

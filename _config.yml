@@ -4,6 +4,9 @@ copyright: "2026"
 only_build_toc_files: true
 exclude_patterns: [.venv, _build, runs, "**.ipynb_checkpoints"]
 
+repository:
+  url: ""  # such as https://github.com/OWNER/NAME; the publishing workflow supplies it if this is empty
+
 execute:
   execute_notebooks: "off"  # tools/execute_chapters.py stores the outputs
 
@@ -20,6 +23,7 @@ sphinx:
   local_extensions:
     api_members: tools
     page_scripts: tools
+    repository: tools
   config:
     include_patterns: ["book/**", "chapters/*.ipynb"]
     nb_render_markdown_format: myst

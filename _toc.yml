@@ -21,11 +21,16 @@ parts:
     numbered: 1
     chapters:
       - file: chapters/11-your-own-model
+  - caption: The evidence
+    chapters:
+      - file: book/scorecard
+      - file: book/results
+      - file: book/errata
+      - file: book/rerunning
   - caption: Reference
     chapters:
       - file: book/notation
-      - file: book/rerunning
-      - file: book/errata
+      - file: book/glossary
       - file: book/speed
       - file: book/api
       - file: book/contributing

@@ -19,11 +19,13 @@ dependencies:
   - arviz>=0.20
   - safetensors>=0.4
   - platformdirs>=4
+  - filelock>=3.13
   - tqdm>=4.66
   - typer>=0.15
   - papermill>=2.6
   - ipykernel>=6
   - jupyter-book>=1.0.4,<2
+  - submitit>=1.5
   - pytest>=8
   - pytest-xdist>=3
   - nbval>=0.11
@@ -32,6 +34,7 @@ dependencies:
   - pip
   - pip:
       - sphinx-mathjax-offline  # not on conda-forge
+      - playwright>=1.40
       - ruff>=0.17,<0.18  # the checkers are pinned, and conda-forge may lag
       - mypy>=2.5,<2.6
       - -e .

@@ -1,15 +1,16 @@
 """What every chapter does alike: check its parameters, run an experiment, show tables, state conclusions."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from . import checks
-from .experiments import Record, get_experiment, read_records, report, reproduce
-from .experiments.protocol import SCALES, Job
-from .experiments.runner import Seeds, parse_seeds, select
+from .experiments import Record, claims, get_experiment, read_records, report, reproduce, scorecard, verdicts
+from .experiments.protocol import SCALES, Arm, Job
+from .experiments.runner import Seeds, parse_seeds, run_arms, select
 
 
 def say(text: str) -> None:
@@ -82,6 +83,13 @@ class Chapter:
             progress=self.job.progress,
         )
 
+    def vary(self, experiment: str, rows: Sequence[tuple[str, str]], **changes: Any) -> list[Record]:
+        """Run those (method, variant) rows with some settings changed. The records are not kept."""
+        chosen, data = get_experiment(experiment), self.data(experiment)
+        arms = [Arm(row[0], replace(self.settings(experiment, *row), **changes), row[1]) for row in rows]
+        dataset, jobs = self.dataset or chosen.default_datasets[0], (replace(self.job, seed=s) for s in self.seeds)
+        return [record for job in jobs for record, _ in run_arms(chosen, arms, self.scale, dataset, data, job, None)]
+
     def holds(self, condition: Any, conclusion: str) -> bool:
         """Show a conclusion about the live run, as in `assert chapter.holds(a > b, "...")`.
 
@@ -122,10 +130,15 @@ def show_recorded(
     return full or reduced
 
 
-def show_verdicts(*ids: str) -> None:
-    """What the scorecard says of those claims."""
-    from .experiments import claims, scorecard
-
+def show_verdicts(*ids: str, evidence: bool = False) -> None:
+    """What the scorecard says of those claims, or with `evidence` the comparisons behind each verdict."""
     records, known = read_records(), {claim.id: claim for claim in claims.CLAIMS}
-    lines = [f"- {name}: *{known[name].text}.* {scorecard.verdicts(known[name], records)}\n" for name in ids]
-    say(f"From the records, the [scorecard](../book/scorecard.md) says:\n\n{''.join(lines)}")
+    for name in ids:
+        checks.choice("claim", name, known)
+        heading = f"From the records, [the scorecard on {name}](../book/scorecard.md#{name.lower()})"
+        found = scorecard.judgements(known[name], records)
+        if evidence and (tested := [j for j in found if j.verdict != verdicts.NOT_TESTED]):
+            rest = "; ".join(j.trial.title for j in found if j not in tested)
+            say("\n".join([f"{heading}:\n", *map(scorecard.evidence, tested), f"Not tested: {rest}." * bool(rest)]))
+        else:
+            say(f"{heading}, *{known[name].text}*: {scorecard.verdicts(known[name], records)}")

@@ -1,14 +1,18 @@
 """The book's form, its solutions and examples, and the package's layout."""
 
 import ast
+import importlib.util
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import nbformat
 import pytest
 import torch
 import yaml
+
+from bnn_core.experiments import read_records
 
 ROOT = Path(__file__).resolve().parents[1]
 CHAPTERS = sorted((ROOT / "chapters").glob("*.ipynb"))
@@ -34,7 +38,7 @@ def test_a_chapter_has_the_common_parameters(path):
     (cell,) = (cell for cell in nbformat.read(path, 4).cells if "parameters" in cell.metadata.get("tags", ()))
     values = {line.targets[0].id: ast.literal_eval(line.value) for line in ast.parse(cell.source).body}
     assert list(values) == ["scale", "device", "seeds", "dataset", "data_dir", "out_dir"]
-    assert (values["scale"], values["device"], values["data_dir"], values["out_dir"]) == ("quick", "cpu", None, None)
+    assert (values["scale"], values["device"], values["data_dir"], values["out_dir"]) == ("quick", "auto", None, None)
 
 
 @each_chapter
@@ -46,6 +50,7 @@ def test_stored_outputs_are_whole_and_clean(path):
             assert output.output_type != "error"
             assert output.get("name") != "stderr"
             shown = {kind: value for kind, value in output.get("data", {}).items() if kind != "image/png"}
+            shown = re.sub(r"base64,[\w+/=]+", "", str(shown))
             assert not re.search(r"/(home|root|tmp|Users)/|site-packages|it/s|\bnan\b", f"{shown}{output.get('text')}")
             if "image/png" in output.get("data", {}):
                 assert cell.metadata.mystnb.image.alt == output.metadata["image/png"]["alt"]
@@ -61,6 +66,13 @@ def test_the_solutions_run(path):
         exec(compile(block, f"a solution in {path.name}", "exec"), {"__name__": "solution"})
 
 
+def test_the_guides_new_penalty_trains():
+    (example,) = python_blocks((ROOT / "book" / "contributing.md").read_text())
+    torch.manual_seed(0)
+    exec(example, names := {})
+    assert names["history"].steps == 50
+
+
 def test_the_readmes_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (example,), names = python_blocks((ROOT / "README.md").read_text()), {}
@@ -71,15 +83,51 @@ def test_the_readmes_example(tmp_path, monkeypatch, capsys):
     assert "Decision(label=" in capsys.readouterr().out
 
 
-def test_the_readmes_headline_rows_are_the_records():
-    from bnn_core.experiments import read_records, report
+@pytest.fixture
+def tools(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    return importlib.import_module
 
-    rows = re.findall(r"^\| `([\w-]+)` \| ([\d.]+) \| ([\d.]*) ?\|", (ROOT / "README.md").read_text(), re.M)
-    table = report.frame(read_records(dataset="mnist", scale="paper")).query("metric == 'accuracy' and variant == ''")
-    assert rows
-    for method, ours, published in rows:
-        (found,) = table[table.method == method].itertuples()
-        assert (ours, published) == (report.number("accuracy", found.mean), report.number("accuracy", found.published))
+
+def test_the_pages_and_the_chapters_agree_with_the_records(tools):
+    """If this fails, run `make book`."""
+    pages, records = tools("write_pages"), read_records()
+    for page in pages.PAGES:
+        assert pages.refreshed(page.read_text(), records) == page.read_text(), page.name
+    assert {nbformat.read(path, 4).metadata.records for path in CHAPTERS} == {
+        tools("execute_chapters").records_digest()
+    }
+    readme = (ROOT / "README.md").read_text()
+    assert pages.refreshed(readme, [r for r in records if r.label != "mmd-weight"]) != readme
+    assert sum(path.stat().st_size for path in (ROOT / "data" / "results").rglob("*.json")) < 10_000_000
+
+
+def set_up(notebook):
+    """The part of the first code cell that installs the package."""
+    source = next(cell.source for cell in nbformat.reads(notebook, 4).cells if cell.cell_type == "code")
+    return source[: source.index("invalidate_caches()")] + "invalidate_caches()"
+
+
+def test_every_chapter_installs_the_package_alike_and_only_if_it_is_missing(tools, monkeypatch):
+    (blank,), calls = {set_up(path.read_text()) for path in CHAPTERS}, []
+    monkeypatch.setenv("BOOK_REPOSITORY", "https://github.com/owner/name/")
+    monkeypatch.setenv("BOOK_COMMIT", "a" * 40)
+    stamped = set_up(tools("repository").stamped(CHAPTERS[0].read_text()))
+    monkeypatch.setattr(subprocess, "run", lambda line, **_: calls.append(line) or subprocess.CompletedProcess(line, 0))
+    exec(stamped, {})
+    assert not calls
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(ModuleNotFoundError, match="wheel"):
+        exec(blank, {})
+    exec(stamped, {})
+    assert calls[-1][-1] == f"git+https://github.com/owner/name@{'a' * 40}"
+    assert "-c" in calls[-1]
+
+
+def test_an_address_cannot_carry_code_into_the_chapters(tools, monkeypatch):
+    monkeypatch.setenv("BOOK_REPOSITORY", 'https://example.org/"; print(1) #')
+    with pytest.raises(ValueError, match="must be like"):
+        tools("repository").address()
 
 
 def test_the_speed_page_is_its_record(monkeypatch):

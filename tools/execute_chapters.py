@@ -17,16 +17,24 @@ import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
+from bnn_core.rerun import QUIET
+
 ROOT = Path(__file__).resolve().parents[1]
 STAMPS = ROOT / "_build" / "stamps"
 
 
+def records_digest() -> str:
+    """Stored in each chapter, so that a test can tell when the records have changed under its outputs."""
+    patterns = "data/results/**/*.json", "data/tuning/**/*.json", "data/published/*.csv"
+    paths = sorted(path for pattern in patterns for path in ROOT.glob(pattern) if ".progress" not in path.parts)
+    return hashlib.sha256("".join(path.read_text(encoding="utf-8") for path in paths).encode()).hexdigest()[:16]
+
+
 def fingerprint(notebook: nbformat.NotebookNode) -> str:
     """Covers the code cells with their outputs, so that a checkout of other outputs also counts as a change."""
-    digest = hashlib.sha256()
-    for pattern in ("bnn_core/**/*.py", "data/results/**/*.json", "data/tuning/**/*.json", "data/published/*.csv"):
-        for path in sorted(ROOT.glob(pattern)):
-            digest.update(path.read_bytes())
+    digest = hashlib.sha256(records_digest().encode())
+    for path in sorted(ROOT.glob("bnn_core/**/*.py")):
+        digest.update(path.read_bytes())
     for cell in notebook.cells:
         if cell.cell_type == "code":
             digest.update(json.dumps([cell.source, cell.outputs], sort_keys=True).encode())
@@ -34,8 +42,9 @@ def fingerprint(notebook: nbformat.NotebookNode) -> str:
 
 
 def execute(path: Path, notebook: nbformat.NotebookNode) -> None:
-    quiet = ["--IPKernelApp.log_level=ERROR", "--HistoryManager.hist_file=:memory:"]
+    quiet = [*QUIET, "--HistoryManager.hist_file=:memory:"]
     resources = {"metadata": {"path": str(path.parent)}}
+    notebook.metadata["records"] = records_digest()
     NotebookClient(
         notebook, timeout=1200, record_timing=False, coalesce_streams=True, extra_arguments=quiet, resources=resources
     ).execute()
@@ -72,7 +81,9 @@ def main() -> None:
     parser.add_argument("--force", action="store_true")
     arguments = parser.parse_args()
     STAMPS.mkdir(parents=True, exist_ok=True)
-    os.environ["OMP_NUM_THREADS"] = "1"  # as in `make test`, so that both get the same numbers
+    os.environ.update(
+        OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES=""
+    )  # as in `make test`, so that both get the same numbers
     paths = arguments.chapters or sorted((ROOT / "chapters").glob("*.ipynb"))
     with ProcessPoolExecutor(2) as pool:
         done = list(pool.map(partial(refresh, force=arguments.force), paths))

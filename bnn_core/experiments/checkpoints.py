@@ -25,7 +25,7 @@ _STUDENT, _MOMENTS = ("model", "optimizer", "scheduler", "steps"), ("count", "me
 # The attributes that change as an object of exactly this class follows a chain. A chain with an observer of any
 # other class is not checkpointed, since some of its state might be left behind.
 CHANGING = {
-    "Isolated": ("observer", "error", "seen"),
+    "Isolated": ("observer", "error"),
     "SampleBank": ("members", "seen"),
     "RunningAverage": ("summaries", "seen", "sample_bytes"),
     "Summary": ("samples", "probs", "expected_entropy"),

@@ -192,21 +192,21 @@ def b7() -> Trial:
 
 
 def b8(d: str) -> Trial:
-    def entropy(row: str, attack: str, less_clean: bool = True) -> Quantity:
+    def entropy(row: str, attack: str, rise: bool = True) -> Quantity:
         def read(r: Record) -> float:
             curve = r.curves["attacks"][attack]["entropy"]
-            return curve[-1] - less_clean * curve[0]
+            return max(curve) - curve[0] if rise else curve[-1]
 
         return derived(row, read)
 
     if d == "mnist":
-        what, others = "rise in entropy under {} (nats)", ("sgld-100", "bdk", *STUDENTS)
+        what, others = "largest rise in entropy under {} (nats)", ("sgld-100", "bdk", *STUDENTS)
         tests = [Comparison(what.format("FGSM"), entropy("bbb", "fgsm"), None, 0.02, bar=0.1)]
         tests += [Comparison(what.format("FGSM"), None, entropy(row, "fgsm"), 0.02, bar=-0.1) for row in others]
         what = what.format("the margin attack")
         controls = [Comparison(what, entropy("bbb", "margin"), entropy(row, "margin"), 0.02) for row in STUDENTS]
         return _chain_trial(d, "", tests, controls)
-    what, plain = "entropy under FGSM (nats)", entropy("bdk", "fgsm", False)
+    what, plain = "entropy under the strongest FGSM (nats)", entropy("bdk", "fgsm", False)
     tests = [Comparison(what, entropy(row, "fgsm", False), plain, 0.02) for row in STUDENTS]
     return _chain_trial(d, "", _resists(["sgld-100"], "bdpk", "fgsm") + tests, _resists(["sgld-100"], "bdpk", "margin"))
 

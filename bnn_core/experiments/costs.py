@@ -34,7 +34,8 @@ def step_seconds(network: Architecture, shape: tuple[int, ...], rows: int, bayes
         net = network.build(shape, 10)
         model = (to_bayesian(net) if bayesian else net).to(device)
         objective, optimizer = ELBO(Normal(1.0), rows) if bayesian else NLL(), adam(model)
-        x, y, times = torch.rand(rows, *shape, device=device), torch.zeros(rows, dtype=torch.long, device=device), []
+        x, y = torch.rand(rows, *shape, device=device), torch.zeros(rows, dtype=torch.long, device=device)
+        times: list[float] = []
         while len(times) < 2 or (sum(times[1:]) < 0.3 and len(times) < 20):
             start = time.perf_counter()
             optimizer.zero_grad()
@@ -78,10 +79,10 @@ def _method(method: str, s: Any, plain: float, bayesian: float, test: float) -> 
     training = {
         "sgd": s.sgd_steps * plain,
         "ensemble": s.members * s.sgd_steps * plain,
-        "bbb": s.student_steps * bayesian,
-        "bdk": s.student_steps * plain * (1 + FORWARD),
-        "v-bdk": s.student_steps * (bayesian + FORWARD * plain),
-        "bdpk": s.student_steps * bayesian * 1.3,
+        "bbb": s.chain.kept * bayesian,
+        "bdk": s.chain.kept * plain * (1 + FORWARD),
+        "v-bdk": s.chain.kept * (bayesian + FORWARD * plain),
+        "bdpk": s.chain.kept * bayesian * 1.3,
         "apd-online": s.apd_steps * APD_STEP * plain,
         "apd-offline": s.apd_steps * APD_STEP * plain,
     }

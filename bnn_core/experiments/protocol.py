@@ -69,7 +69,7 @@ class Job:
 
     def checkpoint(self, name: str, observers: Mapping[str, Any] | None = None) -> CheckpointFile | None:
         """For `fit` or `run_chain`. Each call in a run needs its own `name`."""
-        return self.checkpoints and self.checkpoints.file(name, observers)
+        return None if self.checkpoints is None else self.checkpoints.file(name, observers)
 
 
 @dataclass(frozen=True)

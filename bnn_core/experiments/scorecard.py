@@ -9,7 +9,7 @@ from .. import paths
 from . import published, report
 from .claims import CLAIMS, TARGETS, TITLES, Claim
 from .records import Record
-from .verdicts import NOT_TESTED, Finding, Judgement, current, judge
+from .verdicts import CONTROL_TOO, NOT_REPRODUCED, NOT_TESTED, REPRODUCED, Finding, Judgement, current, judge
 
 
 def judgements(claim: Claim, records: Sequence[Record]) -> list[Judgement]:
@@ -31,9 +31,24 @@ def verdicts(claim: Claim, records: Sequence[Record]) -> str:
     return " ".join(said + [f"Not tested: {untested}."] * bool(untested)) if said else "**Not tested.**"
 
 
-def summary(records: Sequence[Record], page: str = "") -> str:
-    """Every claim on one line. `page` is where the details are."""
-    lines = [f"| [{c.id}]({page}#{c.id.lower()}) {c.text} | {verdicts(c, records)} |\n" for c in CLAIMS]
+def findings(records: Sequence[Record], page: str) -> str:
+    """The claims that have a verdict, under each verdict, and a count of the rest. `page` has the details."""
+    found = [(claim, j) for claim in CLAIMS for j in judgements(claim, records)]
+    parts, decided = [], set()
+    for verdict in (REPRODUCED, CONTROL_TOO, NOT_REPRODUCED):
+        lines = []
+        for claim in CLAIMS:
+            if where := [basis(j) for c, j in found if c is claim and j.verdict == verdict]:
+                lines.append(f"- [{claim.id}]({page}#{claim.id.lower()}): {claim.text} ({'; '.join(where)}).\n")
+                decided.add(claim.id)
+        parts += [f"**{verdict.capitalize()}**\n", "".join(lines)] * bool(lines)
+    rest = [claim.id for claim in CLAIMS if claim.id not in decided]
+    return "\n".join(parts + [f"Inconclusive or not tested: {', '.join(rest)}.\n"] * bool(rest))
+
+
+def summary(records: Sequence[Record]) -> str:
+    """Every claim on one line."""
+    lines = [f"| [{c.id}](#{c.id.lower()}) {c.text} | {verdicts(c, records)} |\n" for c in CLAIMS]
     return "| claim | verdict |\n| --- | --- |\n" + "".join(lines)
 
 
@@ -71,7 +86,7 @@ def _line(finding: Finding, control: bool) -> list[str]:
 
 
 def evidence(j: Judgement) -> str:
-    """A table for each measure, and the departures from the publication that the verdict carries."""
+    """The verdict, a table for each measure, and the departures from the publication that the verdict carries."""
     measures: dict[str, list[list[str]]] = {}
     for findings, control in ((j.tests, False), (j.controls, True)):
         for finding in findings:
@@ -81,7 +96,7 @@ def evidence(j: Judgement) -> str:
         header = [what, "ours", "difference", "published difference", "seeds", "outcome"]
         kept = [k for k in range(len(header)) if any(line[k] for line in lines)]
         tables.append(report.markdown_table([header[k] for k in kept], ([line[k] for k in kept] for line in lines)))
-    return "\n".join([*tables, report.folded_notes(j.records)])
+    return "\n".join([f"{basis(j)}: **{j.verdict}**.\n", *tables, report.folded_notes(j.records)])
 
 
 def _missing(j: Judgement) -> str:
@@ -103,7 +118,7 @@ def details(records: Sequence[Record]) -> str:
                 title = f"{j.trial.title}: not tested"
                 parts.append(f"<details><summary>{title}</summary>\n\n{_missing(j)}\n</details>\n")
             else:
-                parts += [f"{basis(j)}: **{j.verdict}**.\n", evidence(j), *filter(None, [_missing(j)])]
+                parts += [evidence(j), *filter(None, [_missing(j)])]
     return "\n".join(parts)
 
 

@@ -62,10 +62,6 @@ class Teaching(ImageSettings):
     apd_critic_steps: int = 2
     apd_batch_size: int = 16
 
-    @property
-    def student_steps(self) -> int:
-        return self.chain.kept
-
 
 def train_alone(method: str, s: Teaching, data: ImageData, job: Job) -> nn.Module:
     """SGD, BBB or an ensemble of SGD networks, whose first member is the SGD network."""
@@ -121,16 +117,14 @@ def gan(s: Teaching, net: nn.Module, seed: int, thin: int = 1) -> APD:
 
 
 class Isolated:
-    """An observer whose failure is kept in `error`, and does not stop the chain. It sees every `thin`-th sample."""
+    """An observer whose failure is kept in `error`, and does not stop the chain for the others."""
 
-    def __init__(self, observer: Observer, thin: int = 1) -> None:
+    def __init__(self, observer: Observer) -> None:
         self.observer: Any = observer
         self.error: Exception | None = None
-        self.thin, self.seen = thin, 0
 
     def observe(self, net: nn.Module, x: Any, y: Tensor) -> None:
-        self.seen += 1
-        if self.error is None and self.seen % self.thin == 0:
+        if self.error is None:
             try:
                 self.observer.observe(net, x, y)
             except Exception as error:

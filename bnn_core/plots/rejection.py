@@ -73,6 +73,23 @@ def thresholds(scores: Mapping[str, Tensor], limits: Mapping[str, Mapping[float,
     return fig
 
 
+def cut(scores: Mapping[str, Tensor], correct: Mapping[str, Tensor], limit: float, label: str) -> Figure:
+    """For each set of inputs, the scores of the right and the wrong answers, and what a threshold leaves."""
+    fig, axes = figure(1, len(scores), height=2.7, sharex=True, sharey=True, squeeze=False)
+    edges = np.linspace(0, max(float(values.max()) for values in scores.values()), 31)
+    for ax, (name, values) in zip(axes[0], scores.items(), strict=True):
+        right, kept = correct[name], values <= limit
+        ax.hist(values[right].numpy(), edges, color="0.7", linewidth=0, log=True, label="right")
+        ax.hist(values[~right].numpy(), edges, color="#B2182B", histtype="step", linewidth=1.3, label="wrong")
+        ax.axvspan(limit, 2 * edges[-1], facecolor="black", alpha=0.12, linewidth=0, label="rejected")
+        wrong = (~right[kept]).double().mean().nan_to_num()
+        title = f"{describe(name)}\nkeeps {kept.double().mean():.0%}, of which {wrong:.1%} are wrong"
+        ax.set(title=title, xlabel=label, xlim=(0, edges[-1]))
+    axes[0, 0].set_ylabel("images")
+    fig.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return fig
+
+
 def by_rule(rows: Rows, inputs: Mapping[str, str]) -> Figure:
     """Figs. 4-5 of Pomponi et al.: Eq. 15's rule as gamma grows. `inputs` names each row's set of inputs."""
     fig, axes = figure(len(rows), 3, height=2.4 + 0.7 / len(rows), sharex=True, squeeze=False)

@@ -54,14 +54,18 @@ def figure(
     return plt.subplots(rows, columns, figsize=(width, height * rows), layout="constrained", **options)
 
 
-def show(fig: Figure, alt: str) -> None:
-    """Show `fig` in a notebook, with text for readers who cannot see it. Use one figure to a cell."""
-    from IPython.display import display
-
+def png(fig: Figure) -> str:
+    """`fig`, which is then closed, in base 64. A palette makes it a third of the size."""
     full, small = io.BytesIO(), io.BytesIO()
     fig.savefig(full, format="png", dpi=120)
     plt.close(fig)
     palette = Image.open(full).convert("RGB").quantize(256, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE)
-    palette.save(small, "png", optimize=True)  # a third of the size
-    bundle = {"image/png": base64.b64encode(small.getvalue()).decode(), "text/plain": alt}
-    display(bundle, raw=True, metadata={"image/png": {"alt": alt}})
+    palette.save(small, "png", optimize=True)
+    return base64.b64encode(small.getvalue()).decode()
+
+
+def show(fig: Figure, alt: str) -> None:
+    """Show `fig` in a notebook, with text for readers who cannot see it. Use one figure to a cell."""
+    from IPython.display import display
+
+    display({"image/png": png(fig), "text/plain": alt}, raw=True, metadata={"image/png": {"alt": alt}})

@@ -33,7 +33,6 @@ def students(scale: str, steps: int) -> list[Arm[Distillation]]:
 
 
 PAPER_CHAINS = [(1.2e-5, 5.0, 0.05), (1.6e-5, 5.0, 0.03), (1.6e-5, 10.0, 0.01), (4e-6, 1.0, 1.0), (8e-6, 30.0, 1.0)]
-LONG_CHAINS = [(1.2e-5, 5.0, 0.05), (1.2e-5, 10.0, 0.03), (1.2e-5, 2.0, 0.1), (8e-6, 1.0, 0.3)]
 QUICK_CHAINS = [
     (lr, p, t) for lr in (6e-5, 1.2e-4, 2e-4) for p, t in ((5.0, 0.03), (5.0, 0.2), (5.0, 1.0), (30.0, 1.0))
 ]
@@ -42,7 +41,8 @@ SEARCHES = {
     "teacher-paper": Search("distillation", "paper", "mnist", partial(teachers, "paper", 10_000, PAPER_CHAINS)),
     # The short search's winner and its best candidate with a smaller step, at full length.
     "teacher-full": Search("distillation", "paper", "mnist", partial(teachers, "paper", 21_000, PAPER_CHAINS[:2])),
-    "teacher-long": Search("distillation", "paper", "mnist", partial(teachers, "paper", 61_000, LONG_CHAINS)),
+    # The chosen chain with three times the samples.
+    "teacher-long": Search("distillation", "paper", "mnist", partial(teachers, "paper", 61_000, PAPER_CHAINS[:1])),
     "teacher-quick": Search("distillation", "quick", "mnist", partial(teachers, "quick", 1300, QUICK_CHAINS)),
     "students-paper": Search("distillation", "paper", "mnist", partial(students, "paper", 5000)),
 }
