@@ -82,12 +82,14 @@ def cover(records: Sequence[Record]) -> bytes:
 
     titles = {
         "exact": "the exact posterior",
-        "bbb-weight (wide)": "Bayes by Backprop, started wide",
-        "mmd-weight": "MMD, at the paper's settings",
-        "no-regulariser": "its control: no penalty at all",
+        "bbb-weight": "Bayes by Backprop",
+        "bbb-weight (wide)": "the same, started wide",
+        "no-regulariser": "control: no penalty",
+        "mmd-weight": "MMD",
+        "mmd-weight (wide)": "the same, started wide",
     }
     runs = {r.label: r for r in current(records, "regression", "gp-homoscedastic", "paper") if r.seed == 0}
-    fig = regression.intervals([runs[label] for label in titles])
+    fig = regression.intervals([runs[label] for label in titles], columns=3)
     for ax, title in zip(fig.axes, titles.values(), strict=True):
         ax.set_title(title)
     return base64.b64decode(style.png(fig))

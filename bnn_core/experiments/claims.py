@@ -40,6 +40,11 @@ def points(dataset: str) -> float:
     return 0.1 if dataset == "mnist" else 0.5
 
 
+def beyond(dataset: str) -> str:
+    """A data set's title, for a claim that the paper shows on colour images only."""
+    return TITLES[dataset] + " (beyond the paper's evidence)" * (dataset == "mnist")
+
+
 def over(
     what: str, name: str, rows: Sequence[str], rivals: Sequence[str], matters: float, bar: float = 0.0
 ) -> list[Comparison]:
@@ -90,7 +95,7 @@ def a5(d: str) -> Trial:
     growth = derived("mmd-weight", lambda r: r.metrics["median_sigma"] / r.metrics["median_sigma_initial"])
     tests = [Comparison("median sigma over its start", growth, None, 0.05, bar=2)]
     tests += over(what, name, ["mmd-weight"], ["bbb-neuron"], 0.001)
-    return Trial(TITLES[d], "classification", d, tests, over(what, name, ["mmd-weight"], ["no-regulariser"], 0.001))
+    return Trial(beyond(d), "classification", d, tests, over(what, name, ["mmd-weight"], ["no-regulariser"], 0.001))
 
 
 def a6(d: str) -> Trial:
@@ -117,7 +122,7 @@ def a7(d: str) -> Trial:
         lead(*case, rival, "accuracy_at_coverage", "at equal coverage")
         for case, rival in product(cases, ("expected_entropy", "predictive_entropy"))
     ]
-    return Trial(TITLES[d], "classification", d, tests, controls)
+    return Trial(beyond(d), "classification", d, tests, controls)
 
 
 def _at(variant: str, *methods: str) -> list[str]:
@@ -165,7 +170,8 @@ def b4(v: str) -> Trial:
 def b5(d: str) -> Trial:
     scaled = metric("sgd", "ece_scaled", ", scaled")
     controls = [Comparison(ECE, scaled, metric(row, "ece"), points(d)) for row in STUDENTS]
-    return _chain_trial(d, "", over(ECE, "ece", ["bdk"], STUDENTS, points(d)), controls)
+    tests = over(ECE, "ece", ["bdk"], STUDENTS, points(d))
+    return Trial(f"{beyond(d)}, cold chain", "distillation", d, tests, controls)
 
 
 def b6() -> Trial:
