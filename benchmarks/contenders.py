@@ -157,8 +157,8 @@ def _cifar(bayesian: bool) -> Work:
 
 # race -> (rounds, calls in a round, contenders). The first contender is the unit of time.
 RACES: dict[str, tuple[int, int, dict[str, Callable[[], Work]]]] = {
-    "Training step, default Adam": (35, 5, variational("default")),
-    "Training step, fused Adam": (35, 5, variational("fused")),
+    "Training step, default Adam": (60, 4, variational("default")),
+    "Training step, fused Adam": (60, 4, variational("fused")),
     "SGLD step": (
         25,
         20,

@@ -1,6 +1,7 @@
 """Measuring time and memory."""
 
 import multiprocessing
+import random
 import resource
 import sys
 import time
@@ -14,12 +15,16 @@ from .contenders import Work
 
 
 def race(contenders: dict[str, Work], rounds: int, calls: int) -> dict[str, list[float]]:
-    """Milliseconds per call in each round. Contenders take turns, so that a slow spell hits them all."""
+    """Milliseconds per call in each round. Contenders take turns, so that a slow spell hits them all.
+
+    The order is shuffled, because each leaves the caches and the allocator in a state that affects the next.
+    """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for work in contenders.values():
         work()
+    order = random.Random(0)
     for _ in range(rounds):
-        for name, work in contenders.items():
+        for name, work in order.sample(list(contenders.items()), len(contenders)):
             if calls > 1:
                 work()  # refill the caches
             start = time.perf_counter()
