@@ -28,6 +28,7 @@ sphinx:
     include_patterns: ["book/**", "chapters/*.ipynb"]
     nb_render_markdown_format: myst
     myst_heading_anchors: 3
+    numfig: false  # "Fig. 1" always means a paper's
     default_role: code
     autodoc_default_options: {members: true}
     autodoc_inherit_docstrings: false
@@ -36,5 +37,6 @@ sphinx:
     toc_object_entries: false
     html_static_path: [book/_static]
     html_css_files: [book.css]
+    html_context: {default_mode: auto}  # without one, the theme logs an error
     html_theme_options:
       navbar_persistent: []  # otherwise there are two search bars, and the phone menu does not open

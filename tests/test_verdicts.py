@@ -89,6 +89,6 @@ def test_every_claim_compares_rows_that_exist():
 
 def test_the_page_gives_the_numbers_and_the_command_for_what_is_missing():
     page = scorecard.markdown(table(98.8))
-    assert r"| mmd-weight \> dnn | 98.80 against 98.50 | 0.30 ± 0.03 | 0.25 | 5 | holds |" in page
+    assert r"| mmd-weight \> dnn | holds | 98.80 against 98.50 | 0.30 ± 0.03 | 0.25 | 5 |" in page
     assert "| mmd-weight on MNIST | 98.84 ± 0.02 | 98.60 | 98.80 ± 0.02 | 5 | met |" in page
     assert "bnn reproduce active-learning --scale paper" in page

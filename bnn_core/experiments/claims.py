@@ -42,7 +42,7 @@ def points(dataset: str) -> float:
 
 def beyond(dataset: str) -> str:
     """A data set's title, for a claim that the paper shows on colour images only."""
-    return TITLES[dataset] + " (beyond the paper's evidence)" * (dataset == "mnist")
+    return TITLES[dataset] + ", where the paper offers no evidence" * (dataset == "mnist")
 
 
 def over(
@@ -254,8 +254,8 @@ CLAIMS = (
     ),
     Claim(
         "B2",
-        "On unseen data both are more uncertain than BDK and the last 100 samples, and BDPK the more so; "
-        "on colour images they owe that to their teacher",
+        "On unseen data V-BDK and BDPK are more uncertain than BDK and the last 100 samples, and BDPK the "
+        "more so; on colour images they owe that to their teacher",
         "Table 1 and Fig. 1. The table's unit may be nats, so only the order is judged",
         9,
         [b2("mnist"), b2("mnist", "T=1"), *map(b2, CHAINS[1:])],

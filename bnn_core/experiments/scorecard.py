@@ -20,7 +20,7 @@ def basis(j: Judgement) -> str:
     """What a verdict speaks for."""
     seeds = max(finding.seeds for finding in j.tests)
     subset = any({"train", "test"} & set(r.data.get("subset", ())) for r in j.records)
-    return f"{j.trial.title}{' (a subset)' * subset}, {j.scale} scale, {seeds} seed{'s' * (seeds != 1)}"
+    return f"{j.trial.title}{', a subset' * subset}, {j.scale} scale, {seeds} seed{'s' * (seeds != 1)}"
 
 
 def verdicts(claim: Claim, records: Sequence[Record]) -> str:
@@ -82,7 +82,7 @@ def _line(finding: Finding, control: bool) -> list[str]:
     if not finding.seeds:
         ours = interval = ""
     shown = [ours, interval] if c.above and c.below else [interval, ""]
-    return ["control: " * control + statement, *shown, number(finding.published), str(finding.seeds), finding.outcome]
+    return ["control: " * control + statement, finding.outcome, *shown, number(finding.published), str(finding.seeds)]
 
 
 def evidence(j: Judgement) -> str:
@@ -93,10 +93,10 @@ def evidence(j: Judgement) -> str:
             measures.setdefault(finding.comparison.what, []).append(_line(finding, control))
     tables = []
     for what, lines in measures.items():
-        header = [what, "ours", "difference", "published difference", "seeds", "outcome"]
+        header = [what, "outcome", "ours", "difference", "published difference", "seeds"]
         kept = [k for k in range(len(header)) if any(line[k] for line in lines)]
         tables.append(report.markdown_table([header[k] for k in kept], ([line[k] for k in kept] for line in lines)))
-    return "\n".join([f"{basis(j)}: **{j.verdict}**.\n", *tables, report.folded_notes(j.records)])
+    return "\n".join([f"**{j.verdict.capitalize()}** ({basis(j)}).\n", *tables, report.folded_notes(j.records)])
 
 
 def _missing(j: Judgement) -> str:
