@@ -106,6 +106,8 @@ def number(metric: str, mean: float, sd: float = math.nan) -> str:
         return ""
     if "bytes" in metric or abs(mean) >= 1000:
         style = ",.0f" if abs(mean) < 1e12 else ".2e"
+    elif abs(mean) >= 100 and sd >= 99.5:  # two digits of such an sd would need an exponent
+        style = ",.0f"
     elif "auroc" in metric and 0.999 < mean < 1:  # three digits would show a perfect score
         style = ".4f"
     else:

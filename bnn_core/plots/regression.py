@@ -141,13 +141,14 @@ def over_draws(records: Sequence[Record], rows: Sequence[tuple[str, str]]) -> Fi
         for ax, metric in zip(pair, ("coverage_outside", "nll_outside"), strict=True):
             for place, row in enumerate(rows):
                 runs = [r for r in records if (r.dataset, r.method, r.variant) == (name, *row)]
-                if values := [r.metrics[metric] for r in runs if metric in r.metrics]:
+                if values := [min(r.metrics[metric], 1e5) for r in runs if metric in r.metrics]:
                     heights = place + np.linspace(-0.2, 0.2, len(values) + 2)[1:-1]
                     ax.plot(values, heights, "o", color=colour(row[0]), alpha=0.7, markersize=4)
                     ax.plot(np.median(values), place, "|", color="black", markersize=12, markeredgewidth=1.5)
             ax.set_title(name)
         pair[0].axvline(100 * LEVEL, color="0.4", linestyle=":")
         pair[1].set_xscale("symlog", linthresh=1)
+        pair[1].set_xticks([0, 10, 1e3, 1e5], ["0", "10", "1,000", "≥ $10^5$"])
     labels = [f"{method} ({variant})" if variant else method for method, variant in rows]
     axes[0, 0].set(yticks=range(len(rows)), yticklabels=labels, ylim=(len(rows) - 0.5, -0.5), xlim=(-4, 104))
     axes[-1, 0].set_xlabel("coverage outside (%)")
