@@ -54,6 +54,11 @@ class Record:
         """A digest of the settings and the data. Only runs with equal digests are ever averaged."""
         return digest(self.settings, self.data)
 
+    @property
+    def on_subset(self) -> bool:
+        """Whether it trained or tested on only a part of the source's rows."""
+        return bool({"train", "test"} & set(self.data.get("subset", ())))
+
     def write(self, folder: Path) -> Path:
         path = folder / file_name(self.experiment, self.dataset, self.scale, self.label, self.setup, self.seed)
         lines = [f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in asdict(self).items()]

@@ -45,7 +45,7 @@ def _rows(records: Iterable[Record]) -> dict[Row, list[Record]]:
     rows = {}
     for key in sorted(setups, key=lambda key: (key[:3], _position(key), key[3:])):
         for setup, runs in setups[key].items():
-            subset = key[2] != "quick" and {"train", "test"} & set(runs[0].data.get("subset", ()))
+            subset = key[2] != "quick" and runs[0].on_subset
             notes = (key[4], "subset" if subset else "", f"setup {setup}" if len(setups[key]) > 1 else "")
             rows[(*key[:4], ", ".join(filter(None, notes)))] = runs
     return rows

@@ -19,7 +19,7 @@ def judgements(claim: Claim, records: Sequence[Record]) -> list[Judgement]:
 def basis(j: Judgement) -> str:
     """What a verdict speaks for."""
     seeds = max(finding.seeds for finding in j.tests)
-    subset = any({"train", "test"} & set(r.data.get("subset", ())) for r in j.records)
+    subset = any(r.on_subset for r in j.records)
     return f"{j.trial.title}{', a subset' * subset}, {j.scale} scale, {seeds} seed{'s' * (seeds != 1)}"
 
 

@@ -102,8 +102,7 @@ def compare(c: Comparison, records: Sequence[Record]) -> Finding:
     else:
         reach = stats.t.ppf(0.975, n - 1) * (above - below).std(ddof=1) / math.sqrt(n)
     theirs = [q.published(first.experiment, first.dataset) if q else math.nan for q in (c.above, c.below)]
-    partial = {"train", "test"} & set(first.data.get("subset", ()))
-    return Finding(c, n, above.mean(), below.mean(), reach, math.nan if partial else theirs[0] - theirs[1])
+    return Finding(c, n, above.mean(), below.mean(), reach, math.nan if first.on_subset else theirs[0] - theirs[1])
 
 
 @dataclass(frozen=True)
