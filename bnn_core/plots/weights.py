@@ -111,6 +111,7 @@ def sigmas(rows: Sequence[Sequence[Record]]) -> Figure:
             ax.semilogx(curve["final"][inner], share, color=colour(r.method), label="trained")
         ax.set(title=runs[0].label, xlabel="σ", ylabel="weights below (%)")
         ax.legend(ax.lines[:2], ["at the start", "trained"])
+        ax.tick_params(labelbottom=True)  # a panel may have none below it
     for ax in axes.flat[len(rows) :]:
         ax.set_visible(False)
     return fig
