@@ -177,7 +177,7 @@ RACES: dict[str, tuple[int, int, dict[str, Callable[[], Work]]]] = {
         },
     ),
     "Predicting 10,000 rows, ten draws": (
-        7,
+        15,
         1,
         {
             "plain": lambda: _predicting(mlp(), "loop"),

@@ -142,12 +142,19 @@ def _precise(values: Tensor) -> Tensor:
 
 
 def sources(model: nn.Module) -> list[Stochastic]:
-    return [module for module in model.modules() if isinstance(module, Stochastic)]
+    """In the order of `model.modules()`, which is slower because it builds names. This runs four times a step."""
+    seen: dict[Any, None] = {}
+    waiting: list[Any] = [model]
+    while waiting:
+        if (module := waiting.pop()) is not None and module not in seen:
+            seen[module] = None
+            waiting += reversed(module._modules.values())
+    return [module for module in seen if isinstance(module, Stochastic)]
 
 
 def gaussians(model: nn.Module) -> list[GaussianPosterior]:
     """The model's posteriors, a shared one once. A model without any is an error."""
-    found = [module for module in model.modules() if isinstance(module, GaussianPosterior)]
+    found = [source for source in sources(model) if isinstance(source, GaussianPosterior)]
     if not found:
         raise ValueError("the model has no Bayesian layers: convert it with bnn.to_bayesian, or use bnn.NLL")
     return found

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +12,10 @@ from torch import Tensor, nn
 from . import checks
 from .posteriors import GaussianPosterior, gaussians
 from .randomness import standard_normal
+from .reparameterisation import FAST_FROM
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+FUSED_ABOVE = 1e-9  # the least sigma that `FusedGaussianKL` takes
 
 
 class InfiniteKL(ValueError):
@@ -138,7 +140,18 @@ class ScaleMixture(Prior):
 
 def kl_divergence(model: nn.Module, prior: Prior) -> Tensor:
     """KL[q || prior], summed over every Bayesian weight and bias of `model`."""
-    return torch.stack([prior.kl(q) for q in gaussians(model)]).sum()
+    posteriors, terms = gaussians(model), []
+    # Fast path: a small tensor's KL is nearly all overhead, so under a normal prior they share one call.
+    small = [q for q in posteriors if type(prior) is Normal and _poolable(q)]
+    if small and (sigma := torch.cat([q.sigma.flatten() for q in small])).detach().amin().item() > FUSED_ABOVE:
+        offset = torch.cat([q.centred(q.mu).flatten() for q in small])
+        terms.append(FusedGaussianKL.apply(offset, sigma, cast(Normal, prior).scale))
+        posteriors = [q for q in posteriors if q not in small]
+    return torch.stack(terms + [prior.kl(q) for q in posteriors]).sum()
+
+
+def _poolable(q: GaussianPosterior) -> bool:
+    return q.kind == "weight" and (mu := q.mu).is_cpu and mu.numel() < FAST_FROM
 
 
 def _entropy(q: GaussianPosterior) -> Tensor:
@@ -148,7 +161,7 @@ def _entropy(q: GaussianPosterior) -> Tensor:
 def gaussian_kl(q: GaussianPosterior, offset: Tensor, scale: float | Tensor) -> Tensor:
     """KL[q || N(m, scale^2)], given offset = mu - m. The prior's `scale` is a constant."""
     sigma = q.sigma
-    if sigma.is_cpu and sigma.detach().amin().item() > 1e-9:  # the test would stall a GPU
+    if sigma.is_cpu and sigma.detach().amin().item() > FUSED_ABOVE:  # the test would stall a GPU
         return FusedGaussianKL.apply(offset, sigma, scale)
     log_scale = scale.log() if isinstance(scale, Tensor) else math.log(scale)
     return (log_scale - q.log_sigma + (sigma**2 + offset**2) / (2 * scale**2) - 0.5).sum()
@@ -165,7 +178,7 @@ class FusedGaussianKL(torch.autograd.Function):
             offset, sigma, scale = offset / scale, sigma / scale, 1.0
         offset, sigma, n = offset.flatten(), sigma.flatten(), sigma.numel()
         squares = offset.dot(offset).item() + sigma.dot(sigma).item()
-        # One logarithm serves four factors. With each above 1e-9 their product cannot underflow.
+        # One logarithm serves four factors. With each above FUSED_ABOVE their product cannot underflow.
         logs = sigma.view(1 if n % 4 else 4, -1).prod(0).log_().sum().item()
         logs = logs if math.isfinite(logs) else sigma.log().sum().item()
         return sigma.new_tensor(squares / (2 * scale**2) - logs + n * (math.log(scale) - 0.5))

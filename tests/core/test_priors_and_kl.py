@@ -110,6 +110,26 @@ def test_fused_kl_matches_the_plain_formula(scale):
     assert torch.autograd.gradgradcheck(FusedGaussianKL.apply, (offset, sigma, scale))
 
 
+@pytest.mark.parametrize("rho", [-3.0, -60.0])
+def test_pooling_the_small_tensors_changes_neither_the_kl_nor_its_gradient(rho):
+    torch.manual_seed(0)
+    layers = bnn.BayesianLinear(200, 100), bnn.BayesianLinear(100, 5), bnn.BayesianLinear(5, 3, posterior="neuron")
+    model = torch.nn.Sequential(*layers).double()
+    torch.nn.init.constant_(layers[1].bias_posterior.rho, rho)
+    found = bnn.kl_divergence(model, bnn.priors.Normal(0.25))
+    plain = sum(kl_divergence(Normal(q.mu, q.sigma), Normal(0.0, 0.25)).sum() for q in gaussians(model))
+    assert_close(found, plain)
+    assert_close(*(torch.autograd.grad(kl, list(model.parameters())) for kl in (found, plain)))
+
+
+def test_posteriors_come_in_torchs_order_and_a_shared_one_once():
+    shared, other = bnn.BayesianLinear(3, 3), bnn.BayesianLinear(3, 3)
+    model = torch.nn.Sequential(torch.nn.Sequential(torch.nn.Sequential(shared), other), shared)
+    model.register_module("absent", None)
+    assert gaussians(model) == [module for module in model.modules() if hasattr(module, "rho")]
+    assert len(gaussians(model)) == 4
+
+
 def test_float32_kl_of_a_large_layer_is_accurate():
     torch.manual_seed(0)
     layer, prior = bnn.BayesianLinear(784, 400), bnn.priors.Normal(0.1)
