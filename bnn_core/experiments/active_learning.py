@@ -53,7 +53,7 @@ def settings(scale: str) -> ActiveLearning:
     if scale == "paper":
         return paper
     if scale == "reduced":
-        return replace(paper, per_round=50, samples=40)
+        return replace(paper, network=replace(paper.network, dense=(100, 100)), per_round=50, samples=20)
     chain = replace(chain, lr=0.27 / 3500, prior_precision=1.0, steps=200, burn_in=100, warmup=10)
     return replace(paper, chain=chain, lr_rows=3500, per_round=40, budget=220, samples=20, student_lr=1e-2)
 

@@ -32,6 +32,13 @@ class Distillation(Teaching):
     without_noise: bool = False  # EVBE's control: the chain's mean weights
 
 
+@dataclass(frozen=True, kw_only=True)
+class Rescaled(Distillation):
+    """`chain.lr` is eta for `lr_rows` training rows. On other data, such as a subset, eta * N stays the same."""
+
+    lr_rows: int
+
+
 DEPARTURES = (
     "the chain's temperature is 0.05 where the paper's is 1, which is the variant T=1",
     "the paper gives no step size, prior or chain length, and no student settings",
@@ -61,8 +68,9 @@ def settings(scale: str, dataset: str) -> Distillation:
             departures=(*DEPARTURES[:2], TUNED, *DEPARTURES[2:]),
         )
     else:
-        paper = Distillation(
+        paper = Rescaled(
             network=networks.LENET,
+            lr_rows=22_500,
             chain=Chain(lr=4e-6, prior_precision=5.0, temperature=0.05, steps=21_000, burn_in=1000, warmup=1000),
             average_thin=10,
             sgd_lr=0.01,
@@ -74,12 +82,12 @@ def settings(scale: str, dataset: str) -> Distillation:
         return paper
     network, quick_lr = paper.network, 4e-5 if paper.network.channels else 1.2e-4
     if scale == "reduced":
-        narrow = (
-            replace(network, channels=(48, 48), dense=(256,))
-            if network.channels
-            else replace(network, dense=(200, 200))
-        )
-        return replace(paper, network=narrow, chain=replace(paper.chain, steps=6000), average_thin=25, sgd_steps=5000)
+        short = replace(paper, chain=replace(paper.chain, steps=6000), average_thin=25, sgd_steps=5000)
+        if not network.channels:
+            return replace(short, network=replace(network, dense=(200, 200)))
+        return replace(short, network=replace(network, channels=(16, 16), dense=(128,)), sgd_steps=3000)
+    if isinstance(paper, Rescaled):
+        paper = replace(paper, lr_rows=1750)
     return replace(
         paper,
         network=replace(network, channels=(8,) * len(network.channels), dense=(48,) * len(network.dense)),
@@ -113,7 +121,8 @@ def arms(scale: str, dataset: str) -> list[Arm[Distillation]]:
 
 def shared(arm: Arm[Distillation]) -> Hashable:
     s = arm.settings
-    return str(arm) if arm.method in ALONE else (s.network, s.chain, s.batch_size)
+    chain = (s.network, s.chain, s.batch_size)
+    return str(arm) if arm.method in ALONE else (*chain, s.lr_rows) if isinstance(s, Rescaled) else chain
 
 
 def measure(model: nn.Module, s: Distillation, data: ImageData, seed: int) -> Outcome:
@@ -150,6 +159,8 @@ def _conclude(arm: Arm[Distillation], observer: Any, data: ImageData, job: Job) 
 
 def run(group: list[Arm[Distillation]], data: ImageData, job: Job) -> Iterator[tuple[Arm[Distillation], Outcome]]:
     s = group[0].settings
+    if isinstance(s, Rescaled):
+        s = replace(s, chain=replace(s.chain, lr=s.chain.lr * s.lr_rows / len(data.train.y)))
     if group[0].method in ALONE:
         yield group[0], measure(teaching.train_alone(group[0].method, s, data, job), s, data, job.seed)
         return

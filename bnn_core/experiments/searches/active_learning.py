@@ -1,6 +1,7 @@
 """Searches for the chain and its students on few labels.
 
-Unless it is `whole`, a candidate trains on 20 rows and then on a whole budget of random rows.
+Unless it is `whole`, a candidate trains on 20 rows and then on a whole budget of random rows. The lowest
+validation NLL of the last round wins.
 """
 
 from dataclasses import replace
@@ -40,6 +41,18 @@ def students() -> list[Arm[ActiveLearning]]:
     ]
 
 
+def reduced_students() -> list[Arm[ActiveLearning]]:
+    """Six candidates each, on the chosen chain: three learning rates, and the setting that matters most."""
+    base = replace(_both_ends("reduced"), input_noise=1e-3, gamma=0.01)
+    grid = {"bdpk": ("gamma", (0.01, 0.05))} | dict.fromkeys(("bdk", "v-bdk"), ("input_noise", (1e-3, 0.1)))
+    return [
+        candidate(method, base, student_lr=lr, **{name: value})
+        for method, (name, values) in grid.items()
+        for lr in (1e-3, 3e-3, 1e-2)
+        for value in values
+    ]
+
+
 QUICK_CHAINS = [(0.27, 5.0, 0.01), (0.27, 5.0, 0.05), (0.27, 1.0, 0.01)]
 PAPER_CHAINS = [(0.8, 1.0, 1.0), (0.8, 1.0, 0.003)] + [(step, p, 0.01) for step in (0.8, 0.27) for p in (1.0, 5.0)]
 
@@ -47,4 +60,5 @@ SEARCHES = {
     "active-teacher-quick": Search(NAME, "quick", "mnist", partial(teachers, "quick", QUICK_CHAINS, whole=True)),
     "active-teacher-paper": Search(NAME, "paper", "mnist", partial(teachers, "paper", PAPER_CHAINS)),
     "active-students-quick": Search(NAME, "quick", "mnist", students),
+    "active-students-reduced": Search(NAME, "reduced", "mnist", reduced_students),
 }

@@ -1,4 +1,4 @@
-"""Searches for the chain, its students and their baselines, on MNIST. The lowest validation NLL wins."""
+"""Searches for the chain, its students and their baselines. The lowest validation NLL wins."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,14 +9,16 @@ from ..protocol import Arm
 from ..tuning import Search, candidate, describe
 
 
-def _base(scale: str, **chain: Any) -> Distillation:
-    base = settings(scale, "mnist")
+def _base(scale: str, dataset: str = "mnist", **chain: Any) -> Distillation:
+    base = settings(scale, dataset)
     return replace(base, chain=replace(base.chain, **chain), epsilons=(), samples=30)
 
 
-def teachers(scale: str, steps: int, grid: list[tuple[float, float, float]]) -> list[Arm[Distillation]]:
+def teachers(
+    scale: str, steps: int, grid: list[tuple[float, float, float]], dataset: str = "mnist"
+) -> list[Arm[Distillation]]:
     changes = [dict(zip(("lr", "prior_precision", "temperature"), point, strict=True)) for point in grid]
-    return [Arm("sgld-spread", _base(scale, steps=steps, **change), describe(change)) for change in changes]
+    return [Arm("sgld-spread", _base(scale, dataset, steps=steps, **change), describe(change)) for change in changes]
 
 
 def students(scale: str, steps: int) -> list[Arm[Distillation]]:
@@ -32,6 +34,16 @@ def students(scale: str, steps: int) -> list[Arm[Distillation]]:
     return [candidate(method, base, **{name: value}) for method, (name, values) in grid.items() for value in values]
 
 
+def lenet_students() -> list[Arm[Distillation]]:
+    """As `students`, for the narrow LeNet."""
+    base = _base("reduced", "cifar5", steps=2500)
+    base = replace(base, sgd_steps=base.chain.kept, student_lr=1e-3, input_noise=1e-3, gamma=0.01, sgd_lr=0.01)
+    grid = {"sgd": ("sgd_lr", (0.01, 0.03)), "bdpk": ("gamma", (0.01, 0.05))}
+    grid |= dict.fromkeys(("bbb", "bdk", "v-bdk"), ("student_lr", (1e-3, 3e-3)))
+    return [candidate(method, base, **{name: value}) for method, (name, values) in grid.items() for value in values]
+
+
+LENET_CHAINS = [(4e-6, 5.0, 0.05), (8e-6, 5.0, 0.05), (4e-6, 50.0, 0.05), (8e-6, 50.0, 0.05), (8e-6, 50.0, 0.3)]
 PAPER_CHAINS = [(1.2e-5, 5.0, 0.05), (1.6e-5, 5.0, 0.03), (1.6e-5, 10.0, 0.01), (4e-6, 1.0, 1.0), (8e-6, 30.0, 1.0)]
 QUICK_CHAINS = [
     (lr, p, t) for lr in (6e-5, 1.2e-4, 2e-4) for p, t in ((5.0, 0.03), (5.0, 0.2), (5.0, 1.0), (30.0, 1.0))
@@ -45,4 +57,8 @@ SEARCHES = {
     "teacher-long": Search("distillation", "paper", "mnist", partial(teachers, "paper", 61_000, PAPER_CHAINS[:1])),
     "teacher-quick": Search("distillation", "quick", "mnist", partial(teachers, "quick", 1300, QUICK_CHAINS)),
     "students-paper": Search("distillation", "paper", "mnist", partial(students, "paper", 5000)),
+    "teacher-lenet": Search(
+        "distillation", "reduced", "cifar5", partial(teachers, "reduced", 4000, LENET_CHAINS, "cifar5")
+    ),
+    "students-lenet": Search("distillation", "reduced", "cifar5", lenet_students),
 }
