@@ -21,6 +21,12 @@ from .teaching import Chain, Teaching
 
 NAME = "active-learning"
 PAPER_RULES = {"sgld-spread": "bald", "bdk": "entropy", "v-bdk": "bald", "bdpk": "bald"}
+# The winners of the search active-students-reduced, which the paper scale shares.
+STUDENTS: dict[str, dict[str, Any]] = {
+    "bdk": {"student_lr": 1e-2, "input_noise": 0.1},
+    "v-bdk": {"student_lr": 3e-3},
+    "bdpk": {"student_lr": 3e-3, "gamma": 0.05},
+}
 CURVES = ("accuracy", "nll", "mutual_information")
 
 
@@ -42,6 +48,7 @@ def settings(scale: str) -> ActiveLearning:
     shared["unseen"] = False
     shared["departures"] = (
         "the paper gives no sampler settings for this experiment, so ours were chosen on validation data, with T < 1",
+        "the students' settings were chosen at the reduced scale (search active-students-reduced)",
         "each round trains from new weights",
         "the pool leaves out the validation images",
         "the SGLD row uses samples spread over its chain",
@@ -60,9 +67,9 @@ def settings(scale: str) -> ActiveLearning:
 
 def arms(scale: str, dataset: str) -> list[Arm[ActiveLearning]]:
     """Each method with the paper's rule, then with the others. BDK has one network, so it has no BALD."""
-    base = settings(scale)
+    base, own = settings(scale), {} if scale == "quick" else STUDENTS
     return [
-        Arm(method, replace(base, rule=rule), "" if rule == main else rule)
+        Arm(method, replace(base, rule=rule, **own.get(method, {})), "" if rule == main else rule)
         for method, main in PAPER_RULES.items()
         for rule in active.RULES[active.RULES.index(main) :]
     ]
