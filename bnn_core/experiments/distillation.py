@@ -50,7 +50,10 @@ TUNED = (
     "on MNIST ours had the lowest validation NLL in short searches (data/tuning), except that the best step size "
     "there diverges in a full-length chain, so the next smaller is used"
 )
-UNTUNED = "for the LeNet ours are adapted from MNIST, and are not tuned"
+UNTUNED = (
+    "for the full LeNet ours are adapted from MNIST, and are not tuned; the reduced scale's had the lowest "
+    "validation NLL in short searches on cifar5 (teacher-lenet, students-lenet)"
+)
 
 
 def settings(scale: str, dataset: str) -> Distillation:
@@ -85,7 +88,8 @@ def settings(scale: str, dataset: str) -> Distillation:
         short = replace(paper, chain=replace(paper.chain, steps=6000), average_thin=25, sgd_steps=5000)
         if not network.channels:
             return replace(short, network=replace(network, dense=(200, 200)))
-        return replace(short, network=replace(network, channels=(16, 16), dense=(128,)), sgd_steps=3000)
+        chain = replace(short.chain, lr=8e-6, prior_precision=50.0)
+        return replace(short, network=replace(network, channels=(16, 16), dense=(128,)), chain=chain, sgd_steps=3000)
     if isinstance(paper, Rescaled):
         paper = replace(paper, lr_rows=1750)
     return replace(
