@@ -1,10 +1,11 @@
 """The papers' networks, as plain torch modules. The first layer normalises, so inputs are in pixel units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import torch
 from torch import Tensor, nn
 
+from .. import checks
 from ..datasets import ImageData
 from ..layers import MCDropout
 from ..randomness import derive, seeded
@@ -39,7 +40,7 @@ class Architecture:
     def build(
         self, shape: tuple[int, ...], outputs: int, *, dropout: float = 0.0, seed: int | None = None
     ) -> nn.Module:
-        """A network for rows of `shape`, initialised as He et al. prescribe, with MC dropout after each ReLU."""
+        """A network for rows of `shape`, with MC dropout after each ReLU."""
         layers: list[nn.Module] = [Normalise(self.input_mean, self.input_sd)]
         width, sides = shape[0], torch.Size(shape[1:])
 
@@ -58,12 +59,34 @@ class Architecture:
             layers.append(nn.Linear(width, outputs))
             for layer in layers:
                 if isinstance(layer, nn.Linear | nn.Conv2d):
-                    nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+                    self.initialise(layer.weight)
         return nn.Sequential(*layers)
+
+    def initialise(self, weight: Tensor) -> None:
+        """As He et al. prescribe for ReLU units."""
+        nn.init.kaiming_normal_(weight, nonlinearity="relu")
+
+    def starting(self, initial_weights: str) -> "Started":
+        shape = {field.name: getattr(self, field.name) for field in fields(Architecture)}
+        return Started(**shape, initial_weights=initial_weights)
 
     def for_data(self, data: ImageData, seed: int, *, dropout: float = 0.0) -> nn.Module:
         """A classifier of `data`. One seed gives every method the same initial weights."""
         return self.build(tuple(data.train.x.shape[1:]), data.classes, dropout=dropout, seed=derive(seed, "weights"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Started(Architecture):
+    """With a choice of `initial_weights`: "he", or "torch" for torch's default, of a sixth the variance."""
+
+    initial_weights: str
+
+    def __post_init__(self) -> None:
+        checks.choice("initial_weights", self.initial_weights, ("he", "torch"))
+
+    def initialise(self, weight: Tensor) -> None:
+        if self.initial_weights == "he":
+            super().initialise(weight)
 
 
 # Pomponi et al. The MNIST network's kernel and width are our guess; the others follow the authors' code.

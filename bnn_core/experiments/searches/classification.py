@@ -1,4 +1,4 @@
-"""Searches for a tuned BBB, for an MMD penalty that acts, and for the dropout rate."""
+"""Searches for a tuned BBB, for an MMD penalty that acts, for the initial weights and for the dropout rate."""
 
 from dataclasses import replace
 from functools import partial
@@ -41,6 +41,12 @@ def dropouts(dataset: str) -> list[Arm[Classification]]:
     return [candidate("mc-dropout", base, dropout=rate) for rate in (0.1, 0.2, 0.3, 0.5)]
 
 
+def starts(dataset: str) -> list[Arm[Classification]]:
+    """The plain network from the initial weights of the authors' code, and from those of their text."""
+    base = replace(settings("paper", dataset), epsilons=(), noise_sds=())
+    return [Arm("dnn", replace(base, network=base.network.starting(name)), name) for name in ("torch", "he")]
+
+
 def acts(record: Record) -> bool:
     """Whether each layer's spread ended within half of the prior's, and the draws disagree by 0.01 nats."""
     target = parse_prior(WIDE_PRIOR).scale  # type: ignore[attr-defined]
@@ -56,5 +62,7 @@ def best(records: list[Record]) -> Record:
 SEARCHES = {
     "bbb-quick": Search("classification", "quick", "mnist", elbos),
     "dropout-mnist": Search("classification", "reduced", "mnist", partial(dropouts, "mnist")),
+    "start-mnist": Search("classification", "paper", "mnist", partial(starts, "mnist")),
+    "start-cifar10": Search("classification", "paper", "cifar10", partial(starts, "cifar10")),
     "wide-mmd-quick": Search("classification", "quick", "mnist", wide),
 }
