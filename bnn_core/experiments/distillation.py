@@ -89,7 +89,8 @@ def settings(scale: str, dataset: str) -> Distillation:
         if not network.channels:
             return replace(short, network=replace(network, dense=(200, 200)))
         chain = replace(short.chain, lr=8e-6, prior_precision=50.0)
-        return replace(short, network=replace(network, channels=(16, 16), dense=(128,)), chain=chain, sgd_steps=3000)
+        narrow = replace(network, channels=(16, 16), dense=(128,))
+        return replace(short, network=narrow, chain=chain, sgd_lr=0.03, sgd_steps=3000)
     if isinstance(paper, Rescaled):
         paper = replace(paper, lr_rows=1750)
     return replace(
@@ -113,7 +114,9 @@ def arms(scale: str, dataset: str) -> list[Arm[Distillation]]:
         warm = replace(warm, lr=2e-4) if scale == "quick" else replace(warm, lr=8e-6, prior_precision=30.0)
 
     def own(method: str) -> Distillation:
-        return replace(base, input_noise=0.1) if method == "bdk" and dataset.startswith("mnist") else base
+        if dataset.startswith("mnist"):
+            return replace(base, input_noise=0.1) if method == "bdk" else base
+        return replace(base, student_lr=3e-3) if (method, scale) == ("bbb", "reduced") else base
 
     rows = [Arm(method, own(method)) for method in METHODS]
     rows.append(Arm("evbe", replace(base, without_noise=True), "mean weights"))
