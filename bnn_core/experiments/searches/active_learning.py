@@ -1,7 +1,7 @@
 """Searches for the chain and its students on few labels.
 
-Unless it is `whole`, a candidate trains on 20 rows and then on a whole budget of random rows. The lowest
-validation NLL of the last round wins.
+A candidate trains on 20 rows and then on a whole budget of random rows, and the lowest validation NLL of that
+last round wins. A `whole` one runs every round with BALD, and the highest mean accuracy wins.
 """
 
 from dataclasses import replace
@@ -54,10 +54,14 @@ def reduced_students() -> list[Arm[ActiveLearning]]:
 
 
 QUICK_CHAINS = [(0.27, 5.0, 0.01), (0.27, 5.0, 0.05), (0.27, 1.0, 0.01)]
+REDUCED_CHAINS = [(0.27, 1.0, 0.01), (0.27, 0.2, 0.01), (0.27, 1.0, 0.1), (0.27, 5.0, 0.01)]
 PAPER_CHAINS = [(0.8, 1.0, 1.0), (0.8, 1.0, 0.003)] + [(step, p, 0.01) for step in (0.8, 0.27) for p in (1.0, 5.0)]
 
 SEARCHES = {
     "active-teacher-quick": Search(NAME, "quick", "mnist", partial(teachers, "quick", QUICK_CHAINS, whole=True)),
+    "active-teacher-reduced": Search(
+        NAME, "reduced", "mnist", partial(teachers, "reduced", REDUCED_CHAINS, whole=True)
+    ),
     "active-teacher-paper": Search(NAME, "paper", "mnist", partial(teachers, "paper", PAPER_CHAINS)),
     "active-students-quick": Search(NAME, "quick", "mnist", students),
     "active-students-reduced": Search(NAME, "reduced", "mnist", reduced_students),
