@@ -54,14 +54,15 @@ def settings(scale: str) -> ActiveLearning:
         "the SGLD row uses samples spread over its chain",
     )
     # eta * N is below the distillation experiment's: at that value, chains on few rows diverge or lurch.
-    chain = Chain(lr=0.27 / 50_000, prior_precision=5.0, temperature=0.01, steps=1000, burn_in=200, warmup=100)
+    # A precision of 5 did better on random picks (active-teacher-paper), but worse under BALD (active-teacher-reduced).
+    chain = Chain(lr=0.27 / 50_000, prior_precision=1.0, temperature=0.01, steps=1000, burn_in=200, warmup=100)
     shared.update(chain=chain, gamma=0.01)
     paper = ActiveLearning(**shared, lr_rows=50_000)
     if scale == "paper":
         return paper
     if scale == "reduced":
         return replace(paper, network=replace(paper.network, dense=(100, 100)), per_round=50, samples=20)
-    chain = replace(chain, lr=0.27 / 3500, prior_precision=1.0, steps=200, burn_in=100, warmup=10)
+    chain = replace(chain, lr=0.27 / 3500, steps=200, burn_in=100, warmup=10)
     return replace(paper, chain=chain, lr_rows=3500, per_round=40, budget=220, samples=20, student_lr=1e-2)
 
 
