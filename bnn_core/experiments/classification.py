@@ -61,9 +61,11 @@ def parse_prior(text: str) -> priors.Prior:
 
 DEPARTURES = (
     "10% of the training rows are held out for early stopping, on accuracy from one draw; the paper gives no split",
+    "the initial weights are torch's default, as in the authors' code (searches start-mnist and start-cifar10)",
     "MMD follows the authors' code: a point is a unit, the kernel is inverse multiquadric, and its weight is 128",
     "BBB minimises the ELBO; the released code's weighting of the KL is the variant weight=128",
-    "the dropout rate is 0.1 on MNIST (search dropout-mnist) and an untuned 0.2 elsewhere; its weight decay is ours",
+    "the dropout rate is 0.1 on MNIST (search dropout-mnist, from He et al.'s weights) and an untuned 0.2 elsewhere",
+    "dropout's weight decay is ours",
     "the attack is in pixel units",
 )
 
@@ -77,13 +79,13 @@ def settings(scale: str, dataset: str) -> Classification:
         guess = "inputs are standardised alike in all channels"
         network = networks.CIFAR10_CNN if dataset == "cifar10" else networks.CIFAR100_CNN
         paper = Classification(network=network, epsilons=(0.00025, 0.00125, 0.005), noise_sds=(0.05,))
-    paper = replace(paper, departures=(guess, *DEPARTURES))
+    paper = replace(paper, network=paper.network.starting("torch"), departures=(guess, *DEPARTURES))
     if scale == "paper":
         return paper
     channels = paper.network.channels
     if scale == "reduced":
         return replace(paper, network=replace(paper.network, channels=tuple(c // 4 for c in channels)), epochs=10)
-    small = replace(paper.network, channels=tuple(c // 8 for c in channels), dense=(64,))
+    small = replace(paper.network, channels=tuple(c // 8 for c in channels), dense=(64,)).starting("he")
     return replace(paper, network=small, epochs=8, lr=3e-3, quick_data=True, validation=0.125, unseen=True)
 
 

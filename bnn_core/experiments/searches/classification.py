@@ -38,6 +38,7 @@ def wide() -> list[Arm[Classification]]:
 def dropouts(dataset: str) -> list[Arm[Classification]]:
     """The four rates that the authors' code tries, at the reduced scale."""
     base = replace(settings("reduced", dataset), epsilons=(), noise_sds=(), weight_decay=1e-4)
+    base = replace(base, network=base.network.starting("he"))
     return [candidate("mc-dropout", base, dropout=rate) for rate in (0.1, 0.2, 0.3, 0.5)]
 
 
