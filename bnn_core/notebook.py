@@ -109,18 +109,23 @@ def show_table(records: Sequence[Record], metrics: Sequence[str]) -> None:
     say(f"{report.table(records, metrics)}\n{report.folded_notes(records)}")
 
 
+def book_runs(experiment: str, dataset: str, scale: str = "paper") -> list[Record]:
+    """The book's records that may be averaged: those with this release's settings, on one set of data."""
+    return verdicts.current(read_records(experiment=experiment, dataset=dataset), experiment, dataset, scale)
+
+
 def show_recorded(
     experiment: str, dataset: str, metrics: Sequence[str], rows: Sequence[str | tuple[str, str]] | None = None
 ) -> list[Record]:
     """Show and return the book's records, and give the command for rows that were not run at `paper` scale.
 
     `rows` are methods or (method, variant) pairs; by default, all. With no `paper` records, `reduced` ones serve.
+    Only `book_runs` count. The page of results lists any others.
     """
     pairs = None if rows is None else [(row, "") if isinstance(row, str) else row for row in rows]
     arms = get_experiment(experiment).arms("paper", dataset)
     wanted = [str(arm) for arm in arms if pairs is None or (arm.method, arm.variant) in pairs]
-    stored = [r for r in read_records(experiment=experiment, dataset=dataset) if r.label in wanted]
-    full, reduced = ([r for r in stored if r.scale == scale] for scale in ("paper", "reduced"))
+    full, reduced = ([r for r in book_runs(experiment, dataset, s) if r.label in wanted] for s in ("paper", "reduced"))
     if reduced and not full:
         say("These records are at the `reduced` scale.")
     if full or reduced:
