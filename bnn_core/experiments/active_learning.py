@@ -24,8 +24,8 @@ PAPER_RULES = {"sgld-spread": "bald", "bdk": "entropy", "v-bdk": "bald", "bdpk":
 # The winners of the search active-students-reduced, which the paper scale shares.
 STUDENTS: dict[str, dict[str, Any]] = {
     "bdk": {"student_lr": 1e-2, "input_noise": 0.1},
-    "v-bdk": {"student_lr": 3e-3},
-    "bdpk": {"student_lr": 3e-3, "gamma": 0.05},
+    "v-bdk": {"student_lr": 3e-3, "input_noise": 0.1},
+    "bdpk": {"student_lr": 1e-2, "gamma": 0.05},
 }
 CURVES = ("accuracy", "nll", "mutual_information")
 
