@@ -84,7 +84,9 @@ def settings(scale: str, dataset: str) -> Classification:
         return paper
     channels = paper.network.channels
     if scale == "reduced":
-        return replace(paper, network=replace(paper.network, channels=tuple(c // 4 for c in channels)), epochs=10)
+        narrow = replace(paper.network, channels=tuple(c // 4 for c in channels))
+        # On a subset of CIFAR-100, validation accuracy is still climbing after ten epochs.
+        return replace(paper, network=narrow, epochs=paper.epochs if dataset == "cifar100" else 10)
     small = replace(paper.network, channels=tuple(c // 8 for c in channels), dense=(64,)).starting("he")
     return replace(paper, network=small, epochs=8, lr=3e-3, quick_data=True, validation=0.125, unseen=True)
 
