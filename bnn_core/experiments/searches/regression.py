@@ -1,4 +1,7 @@
-"""The penalty weights of the wide variants. The lowest `nll` wins: the median over three validation data sets."""
+"""The penalty weights of the wide variants, and a check of the initial means.
+
+The lowest `nll` wins. Each metric is a median over several validation data sets.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -17,4 +20,18 @@ def weights(dataset: str) -> list[Arm[Regression]]:
     return [candidate(method, wide[method], weight=weight) for method, values in GRID.items() for weight in values]
 
 
-SEARCHES = {f"weights-{name}": Search("regression", "paper", name, partial(weights, name)) for name in gp.NAMES}
+def starts(dataset: str) -> list[Arm[Regression]]:
+    """Does claim A1 depend on whether the means start as in the authors' text, or as in their code?"""
+    rows = [arm for arm in arms("paper", dataset) if str(arm) in ("mmd-weight", "no-regulariser")]
+    return [
+        Arm(arm.method, replace(arm.settings, network=arm.settings.network.starting(name), repeats=9), name)
+        for arm in rows
+        for name in ("he", "torch")
+    ]
+
+
+SEARCHES = {
+    f"{kind}-{name}": Search("regression", "paper", name, partial(candidates, name))
+    for kind, candidates in (("weights", weights), ("start", starts))
+    for name in gp.NAMES
+}
