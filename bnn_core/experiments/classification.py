@@ -64,9 +64,11 @@ DEPARTURES = (
     "the initial weights are torch's default, as in the authors' code (searches start-mnist and start-cifar10)",
     "MMD follows the authors' code: a point is a unit, the kernel is inverse multiquadric, and its weight is 128",
     "BBB minimises the ELBO; the released code's weighting of the KL is the variant weight=128",
+    "the attack is in pixel units",
+)
+DROPOUT_DEPARTURES = (
     "the dropout rate is 0.1 on MNIST (search dropout-mnist, from He et al.'s weights) and an untuned 0.2 elsewhere",
     "dropout's weight decay is ours",
-    "the attack is in pixel units",
 )
 
 
@@ -121,7 +123,8 @@ def as_printed(s: Classification) -> Classification:
 
 def arms(scale: str, dataset: str) -> list[Arm[Classification]]:
     base = settings(scale, dataset)
-    free, dropping = replace(base, posterior="weight"), replace(base, dropout=0.1 if dataset == "mnist" else 0.2)
+    free, notes = replace(base, posterior="weight"), (*base.departures, *DROPOUT_DEPARTURES)
+    dropping = replace(base, dropout=0.1 if dataset == "mnist" else 0.2, departures=notes)
     return [
         Arm("dnn", base),
         Arm("mc-dropout", replace(dropping, weight_decay=1e-4)),
