@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import bnn_core as bnn
-from bnn_core import cli, paths
+from bnn_core import cli, notebook, paths
 from bnn_core.datasets import NAMES, ImageData, Split
 from bnn_core.experiments import (
     EXPERIMENTS,
@@ -144,6 +144,72 @@ def test_every_search_has_its_records():
     for name, search in tuning.searches().items():
         found = read_records(paths.TUNING / name)
         assert {r.label for r in found} == {str(arm) for arm in search.candidates()}
+
+
+def winner(search, method, metric="nll", choose=min):
+    found = [r for r in read_records(paths.TUNING / search) if (r.method, r.status) == (method, "ok")]
+    return choose(found, key=lambda r: r.metrics[metric]).settings
+
+
+@pytest.mark.parametrize(
+    ("search", "experiment", "dataset", "method", "names"),
+    [
+        ("students-lenet", "distillation", "cifar5", "sgd", ["sgd_lr"]),
+        ("students-lenet", "distillation", "cifar5", "bdpk", ["gamma"]),
+        *(("students-lenet", "distillation", "cifar5", m, ["student_lr"]) for m in ("bbb", "bdk", "v-bdk")),
+        *(
+            ("active-students-reduced", "active-learning", "mnist", m, ["student_lr", "gamma", "input_noise", "chain"])
+            for m in ("bdk", "v-bdk", "bdpk")
+        ),
+    ],
+)
+def test_the_reduced_students_won_their_searches(search, experiment, dataset, method, names):
+    (arm,) = runner.select(get_experiment(experiment), "reduced", dataset, [method], ["main"])
+    best, ours = winner(search, method), arm.settings.values()
+    assert [ours[name] for name in names] == [best[name] for name in names]
+
+
+def test_the_reduced_chains_won_their_searches():
+    lenet = distillation.settings("reduced", "cifar5").values()["chain"]
+    assert winner("teacher-lenet", "sgld-spread")["chain"] | {"steps": lenet["steps"]} == lenet
+    active = get_experiment("active-learning").arms("reduced", "mnist")[0].settings.values()["chain"]
+    assert winner("active-teacher-reduced", "sgld-spread", "mean_accuracy", max)["chain"] == active
+
+
+@pytest.mark.parametrize("dataset", ["mnist", "cifar10"])
+def test_the_initial_weights_won_their_search(dataset):
+    ours = classification.settings("paper", dataset).values()["network"]
+    assert winner(f"start-{dataset}", "dnn", "accuracy", max)["network"] == ours
+
+
+@pytest.mark.parametrize(("name", "variance"), [("he", 2 / 784), ("torch", 1 / (3 * 784))])
+def test_the_variance_of_the_initial_weights(name, variance):
+    net = networks.MLP.starting(name).build((1, 28, 28), 10, seed=0)
+    assert net[2].weight.var().item() == pytest.approx(variance, rel=0.01)
+    with pytest.raises(ValueError, match="initial_weights"):
+        networks.MLP.starting("glorot")
+
+
+@pytest.mark.parametrize("rows", [4, 16])
+def test_the_lenets_chain_keeps_eta_times_n(monkeypatch, rows):
+    s, seen = distillation.settings("quick", "svhn5"), []
+
+    def teach(s, *_):
+        seen.append(s.chain.lr * rows)
+        raise bnn.DivergenceError(1)
+
+    monkeypatch.setattr(distillation.teaching, "teach", teach)
+    run("distillation", [Arm("evbe", s)], noise("svhn5", rows))
+    assert seen == [pytest.approx(s.chain.lr * s.lr_rows)]
+
+
+def test_a_chapter_does_not_average_records_of_other_settings(monkeypatch, record):
+    (arm,) = runner.select(classification.EXPERIMENT, "paper", "mnist", ["mmd-weight"], ["main"])
+    ours = replace(record, settings=arm.settings.values())
+    monkeypatch.setattr(notebook, "read_records", lambda **_: [record, ours])
+    monkeypatch.setattr(notebook, "say", lambda text: None)
+    assert record.settings != ours.settings
+    assert notebook.show_recorded("classification", "mnist", ["accuracy"]) == [ours]
 
 
 @pytest.fixture
