@@ -14,18 +14,21 @@ from bnn_core.experiments.verdicts import current
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "book").glob("*.md"))]
 COVER = ROOT / "book" / "cover.png"
+CONVOLUTIONAL = ("dnn", "mc-dropout", "bbb-weight", "mmd-weight", "no-regulariser")
+DISTILLED = ("sgd", "bbb", "sgld-all", "bdk", "v-bdk", "bdpk", "ensemble")
 HEADLINE = {
-    "classification": ("dnn", "mc-dropout", "bbb-weight", "mmd-weight", "no-regulariser"),
-    "distillation": ("sgd", "bbb", "sgld-all", "bdk", "v-bdk", "bdpk", "ensemble"),
+    "MMD on MNIST": ("classification", "mnist", CONVOLUTIONAL),
+    "MMD on CIFAR-10": ("classification", "cifar10", CONVOLUTIONAL),
+    "Distillation on MNIST": ("distillation", "mnist", DISTILLED),
 }
 
 
 def headline(records: Sequence[Record]) -> str:
-    tables = []
-    for experiment, methods in HEADLINE.items():
-        runs = [r for r in current(records, experiment, "mnist", "paper") if r.label in methods]
-        tables.append(report.table(runs, ["accuracy"]))
-    return "\n".join(tables)
+    parts = []
+    for title, (experiment, dataset, methods) in HEADLINE.items():
+        runs = [r for r in current(records, experiment, dataset, "paper") if r.label in methods]
+        parts += [f"**{title}**\n", report.table(runs, ["accuracy"])]
+    return "\n".join(parts)
 
 
 def progress(records: Sequence[Record]) -> str:
