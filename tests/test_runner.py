@@ -28,6 +28,7 @@ from bnn_core.experiments import (
 )
 from bnn_core.experiments.protocol import Arm, Job
 from bnn_core.experiments.tasks import PROGRESS
+from bnn_core.notebook import book_runs
 
 posix = pytest.mark.skipif(os.name != "posix", reason="sends signals")
 
@@ -232,7 +233,11 @@ def test_a_dry_run_reads_no_data_and_writes_nothing(tmp_path, monkeypatch, capsy
     assert not command(monkeypatch, line)
     assert not list(Path().iterdir())
     assert "2 of 2 runs to do" in capsys.readouterr().out
-    records.read_record(FIXTURES / "record-v1.json").write(Path("runs"))
+    records.read_record(FIXTURES / "record-v1.json").write(Path("runs"))  # the same row, from other initial weights
+    assert not command(monkeypatch, line)
+    assert "2 of 2 runs to do" in capsys.readouterr().out
+    (current,) = (r for r in book_runs("classification", "mnist") if (r.label, r.seed) == ("mmd-weight", 0))
+    current.write(Path("runs"))
     assert not command(monkeypatch, line)
     printed = capsys.readouterr().out
     assert "recorded  classification mnist paper, seed 0: mmd-weight" in printed
