@@ -38,7 +38,8 @@ def wide() -> list[Arm[Classification]]:
 def dropouts(dataset: str) -> list[Arm[Classification]]:
     """The four rates that the authors' code tries, at the reduced scale."""
     base = replace(settings("reduced", dataset), epsilons=(), noise_sds=(), weight_decay=1e-4)
-    base = replace(base, network=base.network.starting("he"))
+    if dataset == "mnist":
+        base = replace(base, network=base.network.starting("he"))
     return [candidate("mc-dropout", base, dropout=rate) for rate in (0.1, 0.2, 0.3, 0.5)]
 
 
@@ -63,6 +64,7 @@ def best(records: list[Record]) -> Record:
 SEARCHES = {
     "bbb-quick": Search("classification", "quick", "mnist", elbos),
     "dropout-mnist": Search("classification", "reduced", "mnist", partial(dropouts, "mnist")),
+    "dropout-cifar10": Search("classification", "reduced", "cifar10", partial(dropouts, "cifar10")),
     "start-mnist": Search("classification", "paper", "mnist", partial(starts, "mnist")),
     "start-cifar10": Search("classification", "paper", "cifar10", partial(starts, "cifar10")),
     "wide-mmd-quick": Search("classification", "quick", "mnist", wide),
