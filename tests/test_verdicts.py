@@ -92,3 +92,9 @@ def test_the_page_gives_the_numbers_and_the_command_for_what_is_missing():
     assert r"| mmd-weight \> dnn | holds | 98.80 against 98.50 | 0.30 ± 0.03 | 0.25 | 5 |" in page
     assert "| mmd-weight on MNIST | 98.84 ± 0.02 | 98.60 | 98.80 ± 0.02 | 5 | met |" in page
     assert "bnn reproduce active-learning --scale paper" in page
+
+
+@pytest.mark.parametrize(("dropout", "said"), [(3, "3 seeds"), (1, "1 to 3 seeds"), (0, "3 seeds")])
+def test_a_verdict_does_not_borrow_seeds_from_its_best_recorded_comparison(dropout, said):
+    found = runs({"mmd-weight": [98.8] * 3, "dnn": [98.5] * 3, "mc-dropout": [98.0] * dropout})
+    assert scorecard.basis(judge(A2, found)) == f"MNIST, paper scale, {said}"

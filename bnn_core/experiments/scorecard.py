@@ -17,10 +17,12 @@ def judgements(claim: Claim, records: Sequence[Record]) -> list[Judgement]:
 
 
 def basis(j: Judgement) -> str:
-    """What a verdict speaks for."""
-    seeds = max(finding.seeds for finding in j.tests)
+    """What a verdict speaks for. Where its comparisons have unequal numbers of seeds, it gives their range."""
+    counts = [finding.seeds for finding in j.tests if finding.seeds] or [0]
+    fewest, most = min(counts), max(counts)
+    seeds = f"{fewest} to " * (fewest < most) + f"{most} seed{'s' * (most != 1)}"
     subset = any(r.on_subset for r in j.records)
-    return f"{j.trial.title}{', a subset' * subset}, {j.scale} scale, {seeds} seed{'s' * (seeds != 1)}"
+    return f"{j.trial.title}{', a subset' * subset}, {j.scale} scale, {seeds}"
 
 
 def verdicts(claim: Claim, records: Sequence[Record]) -> str:
