@@ -151,6 +151,12 @@ def winner(search, method, metric="nll", choose=min):
     return choose(found, key=lambda r: r.metrics[metric]).settings
 
 
+@pytest.mark.parametrize("dataset", ["mnist", "cifar10"])
+def test_the_dropout_rate_is_the_winner_of_its_search(dataset):
+    rates = {arm.settings.dropout for arm in classification.arms("paper", dataset) if "dropout" in arm.method}
+    assert rates == {winner(f"dropout-{dataset}", "mc-dropout", "accuracy", max)["dropout"]}
+
+
 @pytest.mark.parametrize(
     ("search", "experiment", "dataset", "method", "names"),
     [

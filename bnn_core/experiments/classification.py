@@ -67,7 +67,8 @@ DEPARTURES = (
     "the attack is in pixel units",
 )
 DROPOUT_DEPARTURES = (
-    "the dropout rate is 0.1 on MNIST (search dropout-mnist, from He et al.'s weights) and an untuned 0.2 elsewhere",
+    "the dropout rate of 0.1 was the best of four on the reduced networks, which may favour a low rate "
+    "(searches dropout-mnist, from He et al.'s weights, and dropout-cifar10), and is not retuned for CIFAR-100",
     "dropout's weight decay is ours",
 )
 
@@ -124,7 +125,7 @@ def as_printed(s: Classification) -> Classification:
 def arms(scale: str, dataset: str) -> list[Arm[Classification]]:
     base = settings(scale, dataset)
     free, notes = replace(base, posterior="weight"), (*base.departures, *DROPOUT_DEPARTURES)
-    dropping = replace(base, dropout=0.1 if dataset == "mnist" else 0.2, departures=notes)
+    dropping = replace(base, dropout=0.1, departures=notes)
     return [
         Arm("dnn", base),
         Arm("mc-dropout", replace(dropping, weight_decay=1e-4)),
