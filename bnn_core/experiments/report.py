@@ -91,8 +91,8 @@ def csv(records: Iterable[Record]) -> str:
 
 
 def escape(text: str) -> str:
-    """`text` as Markdown that shows it literally."""
-    return re.sub(r"([\\`*\[\]<>|$&{])", r"\\\1", " ".join(text.split()))
+    """`text` as Markdown that shows it literally. An underscore after a letter or digit cannot open emphasis."""
+    return re.sub(r"([\\`*\[\]<>|$&{]|(?<![^\W_])_)", r"\\\1", " ".join(text.split()))
 
 
 def markdown_table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
