@@ -9,7 +9,17 @@ from .. import paths
 from . import published, report
 from .claims import CLAIMS, TARGETS, TITLES, Claim
 from .records import Record
-from .verdicts import CONTROL_TOO, NOT_REPRODUCED, NOT_TESTED, REPRODUCED, Finding, Judgement, current, judge
+from .verdicts import (
+    CONTROL_TOO,
+    INCONCLUSIVE,
+    NOT_REPRODUCED,
+    NOT_TESTED,
+    REPRODUCED,
+    Finding,
+    Judgement,
+    current,
+    judge,
+)
 
 
 def judgements(claim: Claim, records: Sequence[Record]) -> list[Judgement]:
@@ -41,7 +51,11 @@ def findings(records: Sequence[Record], page: str) -> str:
         lines = []
         for claim in CLAIMS:
             if where := [basis(j) for c, j in found if c is claim and j.verdict == verdict]:
-                lines.append(f"- [{claim.id}]({page}#{claim.id.lower()}): {claim.text} ({'; '.join(where)}).\n")
+                line = f"- [{claim.id}]({page}#{claim.id.lower()}): {claim.text} ({'; '.join(where)})."
+                unsettled = [basis(j) for c, j in found if c is claim and j.verdict == INCONCLUSIVE]
+                if unsettled and verdict != NOT_REPRODUCED:  # a success in one setting may be only a part of the claim
+                    line += f" It is **inconclusive elsewhere** ({'; '.join(unsettled)})."
+                lines.append(line + "\n")
                 decided.add(claim.id)
         parts += [f"**{verdict.capitalize()}**\n", "".join(lines)] * bool(lines)
     rest = [claim.id for claim in CLAIMS if claim.id not in decided]
