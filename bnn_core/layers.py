@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, linear
+from torch.nn.functional import dropout
 
 from . import checks
 from .posteriors import VARIANCE_FLOOR, GaussianPosterior, Stochastic, posterior_mean
+from .products import linear
 from .randomness import standard_normal
 
 
@@ -61,9 +62,12 @@ class BayesianLinear(BayesianLayer, nn.Linear):
         self.local = local
 
     def forward(self, input: Tensor) -> Tensor:
-        if not (self.local and self.training and input.ndim <= 2) or self.weight_posterior.mode in ("mean", "fixed"):
+        w: Any = self._modules.get("weight_posterior")
+        if w is None or w.mode == "mean":  # the plain layer, to the last bit
+            return super().forward(input)
+        if not (self.local and self.training and input.ndim <= 2) or w.mode == "fixed":
             return linear(input, self.weight, self.bias)
-        w, b = self.weight_posterior, getattr(self, "bias_posterior", None)
+        b = getattr(self, "bias_posterior", None)
         if w.count_use():
             raise ValueError("local=True cannot serve a layer that one pass uses twice: the uses must share weights")
         mean = linear(input, w.mu, self.bias if b is None else b.mu)

@@ -12,6 +12,7 @@ from torch.autograd.function import once_differentiable
 from . import checks
 from .posteriors import GaussianPosterior, gaussians
 from .priors import Prior
+from .products import inner
 
 MAX_POINTS = 10_000  # in `mmd2`, whose memory is quadratic
 MAX_GRID = 2**22  # in `binned_mmd2`
@@ -110,22 +111,14 @@ def mmd2(x: Tensor, y: Tensor, kernel: Kernel | None = None, unbiased: bool = Tr
         return within[0] + within[1] - 2 * MeanKernel.apply(x, y, kernel, False)
 
 
-def _inner(x: Tensor, y: Tensor) -> Tensor:
-    """x @ y.T. Large float32 products on the CPU go to oneDNN, which unlike MKL is tuned for AMD's chips too."""
-    large = x.is_cpu and x.dtype == torch.float32 and min(*x.shape, len(y)) >= 128
-    if large and torch.backends.mkldnn.enabled and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
-        return torch.ops.mkldnn._linear_pointwise(x, y, None, "none", [], "")
-    return x @ y.T
-
-
 def _squared_distances(x: Tensor, y: Tensor | None) -> Tensor:
     if y is None:  # x against itself is symmetric, so one quarter of the products is a copy
         half, products = len(x) // 2, x.new_empty(len(x), len(x))
-        products[:half] = _inner(x[:half], x)
-        products[half:, :half], products[half:, half:] = products[:half, half:].T, _inner(x[half:], x[half:])
+        products[:half] = inner(x[:half], x)
+        products[half:, :half], products[half:, half:] = products[:half, half:].T, inner(x[half:], x[half:])
         x2 = y2 = products.diagonal().clone()
     else:
-        products, x2, y2 = _inner(x, y), *(torch.linalg.vector_norm(z, dim=1).square() for z in (x, y))
+        products, x2, y2 = inner(x, y), *(torch.linalg.vector_norm(z, dim=1).square() for z in (x, y))
     return torch.add(x2[:, None], products, alpha=-2, out=products).add_(y2).clamp_(min=0)
 
 
@@ -160,7 +153,7 @@ class MeanKernel(torch.autograd.Function):
         a = slopes * (grad * (-4 if y is None else -2) / ctx.pairs)  # within one sample, each pair counts twice
 
         def pull(points: Tensor, others: Tensor, a: Tensor) -> Tensor:
-            return _inner(a, others.T).addcmul_(points, a.sum(1, keepdim=True), value=-1)
+            return inner(a, others.T).addcmul_(points, a.sum(1, keepdim=True), value=-1)
 
         for_x = pull(x, x if y is None else y, a) if ctx.needs_input_grad[0] else None
         return for_x, pull(y, x, a.T) if ctx.needs_input_grad[1] else None, None, None

@@ -68,10 +68,11 @@ def standard_normal(like: Tensor, seed: int | None = None) -> Tensor:
     n = like.numel()
     if like.is_cpu and like.dtype == torch.float32 and n >= TABLE_FROM:
         stream, values = np.random.SFC64(new_seed() if seed is None else seed), np.empty(n, np.float32)
+        table = torch.from_numpy(_quantiles())
         for start in range(0, n, BLOCK):
             block = values[start : start + BLOCK]
-            bits = stream.random_raw(-(-len(block) // 4)).view(np.uint16)
-            _quantiles().take(bits[: len(block)], mode="clip", out=block)
+            bits = stream.random_raw(-(-len(block) // 4)).view(np.uint16)[: len(block)]
+            torch.index_select(table, 0, torch.from_numpy(bits.astype(np.int32)), out=torch.from_numpy(block))
         return torch.from_numpy(values).view(like.shape)
     generator = None if seed is None else torch.Generator(like.device).manual_seed(seed)
     return torch.randn(like.shape, dtype=like.dtype, device=like.device, generator=generator)

@@ -45,6 +45,7 @@ class FusedDraw(torch.autograd.Function):
         rho, eps = ctx.saved_tensors
         if by_w is None:
             return None, None if by_sigma is None else by_sigma * rho.sigmoid(), None, None
+        by_w = by_w.contiguous()  # a channels-last convolution's is not, which would slow every pass after this
         total = by_w * eps if by_sigma is None else torch.addcmul(by_sigma, by_w, eps)
         in_place = {} if torch.is_grad_enabled() else {"grad_input": total}
         return by_w, torch.ops.aten.softplus_backward(total, rho, 1, 20, **in_place), None, None  # times sigmoid(rho)

@@ -1,0 +1,79 @@
+"""Matrix products on the CPU through oneDNN, which torch ships beside MKL.
+
+torch gives its own products to MKL, and on AMD's processors with AVX-512 they take twice as long there.
+`torch.backends.mkldnn.enabled = False` turns these fast paths off.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+
+LEAST_SIDE, LEAST_WORK = 16, 2**22  # rows or columns, and multiplications; below either, torch's product is as fast
+
+
+def _mkl_is_slow() -> bool:
+    try:
+        amd = "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
+    except OSError:
+        return False
+    return amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+MKL_IS_SLOW = _mkl_is_slow()
+
+
+def inner(x: Tensor, y: Tensor) -> Tensor:
+    """x @ y.T, for matrices. Only with gradients off does it take the fast path."""
+    return _onednn(x, y) if _suits(x, y, None) and not torch.is_grad_enabled() else x @ y.T
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """torch's `linear`, with the same value and gradients up to rounding."""
+    if MKL_IS_SLOW and _suits(x, weight, bias):
+        return FastLinear.apply(x, weight, bias)
+    return nn.functional.linear(x, weight, bias)
+
+
+def _suits(x: Tensor, y: Tensor, bias: Tensor | None) -> bool:
+    """Large float32 matrices on the CPU, outside anything that traces or transforms torch's operations."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"):
+        return False
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return False
+    for t in (x, y) if bias is None else (x, y, bias):
+        ordinary = type(t) in (Tensor, nn.Parameter) and t.layout == torch.strided and not t.is_nested
+        if not (ordinary and t.is_cpu and t.dtype == torch.float32):
+            return False
+    if x.ndim != 2 or y.shape[1:] != x.shape[1:] or (bias is not None and bias.shape != y.shape[:1]):
+        return False
+    large = min(*x.shape, y.shape[0]) >= LEAST_SIDE and x.numel() * y.shape[0] >= LEAST_WORK
+    return large and bool(torch.backends.mkldnn.enabled) and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def _onednn(x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
+    y = y if y.stride() == (1, y.shape[0]) else y.contiguous()  # oneDNN reads a matrix by rows or by columns
+    return torch.ops.mkldnn._linear_pointwise.default(x, y, bias if bias is None else bias.contiguous(), "none", [], "")
+
+
+class FastLinear(torch.autograd.Function):
+    """x @ weight.T + bias and its gradients, each from oneDNN."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        for_x, for_weight, _ = ctx.needs_input_grad
+        ctx.save_for_backward(x if for_weight else None, weight if for_x else None)
+        return _onednn(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+        (x, weight), (for_x, for_weight, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
+        transformed = torch.is_grad_enabled() or torch._C._are_functorch_transforms_active()
+        product = nn.functional.linear if transformed else _onednn  # which has no derivative and no rule for vmap
+        return (
+            product(grad, weight.T) if for_x else None,
+            product(grad.T, x.T) if for_weight else None,
+            grad.sum(0) if for_bias else None,
+        )
