@@ -12,6 +12,7 @@ from bnn_core.paths import ROOT
 
 from . import contenders, growth, measure, page
 
+PROCESSES = 4  # for each setting of the allocator
 PROFILED = (
     (page.FUSED, "bnn_core BBB"),
     (page.FUSED, "bnn_core MMD"),
@@ -27,15 +28,18 @@ def main() -> None:
         "environment": environment(torch.device("cpu")),
         "versions": {name: metadata.version(name) for name in ("torch", *page.PEERS, "posteriors")},
         "races": {},
+        "races_memory_kept": {},
         "growth": {},
     }
-    for race, (rounds, calls, makers) in contenders.RACES.items():
-        print(race, flush=True)
-        times = measure.race({name: make() for name, make in makers.items()}, rounds, calls)
-        record["races"][race] = {name: {"ms": [round(t, 3) for t in values]} for name, values in times.items()}
+    for seed in range(PROCESSES):
+        print(f"Races, {seed + 1} of {PROCESSES}", flush=True)
+        for key, keep_memory in (("races", False), ("races_memory_kept", True)):
+            for race, times in measure.races_in_a_new_process(keep_memory, seed).items():
+                for name, values in times.items():
+                    record[key].setdefault(race, {}).setdefault(name, {"ms": []})["ms"] += [round(t, 3) for t in values]
     for name, sized in growth.GROWTH.items():
-        times = measure.race({"small": sized(1), "large": sized(10)}, rounds=5, calls=2)
-        record["growth"][name] = measure.quartiles([b / a for a, b in zip(*times.values(), strict=True)])
+        both = measure.race({"small": sized(1), "large": sized(10)}, rounds=5, calls=2)
+        record["growth"][name] = measure.quartiles([b / a for a, b in zip(*both.values(), strict=True)])
     print("Memory and profiles", flush=True)  # last, since the profiler slows what follows it
     for race, (_, _, makers) in contenders.RACES.items():
         for name, make in {} if race.startswith("Epoch") else makers.items():  # an epoch's peak is its step's

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, softplus
 
 import bnn_core as bnn
+from bnn_core import products
 from bnn_core.experiments.networks import CIFAR10_CNN
 from bnn_core.training import adam
 
@@ -92,11 +93,25 @@ def stepper(model: nn.Module, loss: Loss, optimiser: Callable[[nn.Module], Any],
     return step
 
 
+def with_torchs_products(work: Work) -> Work:
+    """A control: the same work, with the matrix products that the plain network and the peers use."""
+
+    def run() -> Any:
+        before, products.MKL_IS_SLOW = products.MKL_IS_SLOW, False
+        try:
+            return work()
+        finally:
+            products.MKL_IS_SLOW = before
+
+    return run
+
+
 def variational(optimiser: str) -> dict[str, Callable[[], Work]]:
     make, elbo = OPTIMISERS[optimiser], bnn.ELBO(PRIOR, ROWS)
     return {
         "plain": lambda: stepper(mlp(), plain_loss, make),
         "bnn_core BBB": lambda: stepper(ours(), elbo, make),
+        "bnn_core BBB, torch's products": lambda: with_torchs_products(stepper(ours(), elbo, make)),
         "torchbnn": lambda: stepper(*torchbnn(), make),
         "bayesian-torch": lambda: stepper(*bayesian_torch(), make),
         "bnn_core BBB, local": lambda: stepper(ours(local=True), elbo, make),
@@ -155,12 +170,12 @@ def _cifar(bayesian: bool) -> Work:
     return stepper(net, plain_loss, adam, batch)
 
 
-# race -> (rounds, calls in a round, contenders). The first contender is the unit of time.
+# race -> (rounds in a process, calls in a round, contenders). The first contender is the unit of time.
 RACES: dict[str, tuple[int, int, dict[str, Callable[[], Work]]]] = {
-    "Training step, default Adam": (60, 4, variational("default")),
-    "Training step, fused Adam": (60, 4, variational("fused")),
+    "Training step, default Adam": (12, 4, variational("default")),
+    "Training step, fused Adam": (12, 4, variational("fused")),
     "SGLD step": (
-        25,
+        5,
         20,
         {
             "plain": lambda: stepper(mlp(), plain_loss, lambda net: torch.optim.SGD(net.parameters(), 0.01)),
@@ -169,7 +184,7 @@ RACES: dict[str, tuple[int, int, dict[str, Callable[[], Work]]]] = {
         },
     ),
     "Epoch of 600 batches": (
-        7,
+        2,
         1,
         {
             "bnn_core BBB": lambda: _epoch(bnn.ELBO(PRIOR, ROWS)),
@@ -177,16 +192,17 @@ RACES: dict[str, tuple[int, int, dict[str, Callable[[], Work]]]] = {
         },
     ),
     "Predicting 10,000 rows, ten draws": (
-        15,
+        3,
         1,
         {
             "plain": lambda: _predicting(mlp(), "loop"),
             "bnn_core": lambda: _predicting(ours(), "predict"),
+            "bnn_core, torch's products": lambda: with_torchs_products(_predicting(ours(), "predict")),
             "torchbnn": lambda: _predicting(torchbnn()[0], "loop"),
         },
     ),
     "BCU of 2,000 rows, 100 classes": (
-        7,
+        3,
         2,
         {
             "bnn_core": lambda: partial(bnn.uncertainty.bcu, _probs()),
@@ -194,7 +210,7 @@ RACES: dict[str, tuple[int, int, dict[str, Callable[[], Work]]]] = {
         },
     ),
     "CIFAR-10 network, step at batch 128": (
-        15,
+        8,
         2,
         {"plain": lambda: _cifar(False), "bnn_core BBB": lambda: _cifar(True)},
     ),

@@ -1,20 +1,26 @@
 """Measuring time and memory."""
 
 import multiprocessing
+import os
 import random
 import resource
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from torch.profiler import ProfilerActivity, profile
 
-from .contenders import Work
+from bnn_core.experiments.executors import KEEP_MEMORY
+
+from .contenders import RACES, Work
+
+Times = dict[str, dict[str, list[float]]]  # race -> contender -> milliseconds in each round
 
 
-def race(contenders: dict[str, Work], rounds: int, calls: int) -> dict[str, list[float]]:
+def race(contenders: dict[str, Work], rounds: int, calls: int, seed: int = 0) -> dict[str, list[float]]:
     """Milliseconds per call in each round. Contenders take turns, so that a slow spell hits them all.
 
     The order is shuffled, because each leaves the caches and the allocator in a state that affects the next.
@@ -22,7 +28,7 @@ def race(contenders: dict[str, Work], rounds: int, calls: int) -> dict[str, list
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for work in contenders.values():
         work()
-    order = random.Random(0)
+    order = random.Random(seed)
     for _ in range(rounds):
         for name, work in order.sample(list(contenders.items()), len(contenders)):
             if calls > 1:
@@ -32,6 +38,22 @@ def race(contenders: dict[str, Work], rounds: int, calls: int) -> dict[str, list
                 work()
             times[name].append((time.perf_counter() - start) * 1000 / calls)
     return times
+
+
+def races_in_a_new_process(keep_memory: bool, seed: int) -> Times:
+    """Where a process happens to put its tensors moves a contender's time by several percent, for good."""
+    environment = {name: value for name, value in os.environ.items() if name not in KEEP_MEMORY}
+    environment |= KEEP_MEMORY if keep_memory else {}
+    spawn = multiprocessing.get_context("spawn")
+    with patch.dict(os.environ, environment, clear=True), ProcessPoolExecutor(1, spawn) as pool:
+        return pool.submit(_races, seed).result()
+
+
+def _races(seed: int) -> Times:
+    return {
+        title: race({name: make() for name, make in makers.items()}, rounds, calls, seed)
+        for title, (rounds, calls, makers) in RACES.items()
+    }
 
 
 def quartiles(values: Any) -> list[float]:

@@ -7,15 +7,19 @@ from bnn_core.experiments.report import markdown_table
 from .measure import quartiles
 
 DEFAULT, FUSED, PEERS = "Training step, default Adam", "Training step, fused Adam", ("torchbnn", "bayesian-torch")
+PREDICTING = "Predicting 10,000 rows, ten draws"
+ALLOCATORS = {"races": "default allocator", "races_memory_kept": "memory kept"}
 # label, race, the contenders whose best time is divided, the divisor, whether more is better, floor, aim
 TARGETS = (
     ("BBB step: speed-up over the best peer", DEFAULT, PEERS, "bnn_core BBB", True, 1.2, 1.5),
     ("the same, all with fused Adam", FUSED, PEERS, "bnn_core BBB", True, 1.2, 1.5),
+    ("the same, default Adam and torch's products", DEFAULT, PEERS, "bnn_core BBB, torch's products", True, None, None),
     ("SGLD step: speed-up over posteriors", "SGLD step", ("posteriors",), "bnn_core", True, 1.2, 1.5),
     ("MMD step, in plain steps", DEFAULT, ("bnn_core MMD",), "plain", False, 8, 5),
     ("the same, both with fused Adam", FUSED, ("bnn_core MMD",), "plain", False, 8, 5),
     ("MMD epoch, in BBB epochs", "Epoch of 600 batches", ("bnn_core MMD, geometric",), "bnn_core BBB", False, 1, None),
-    ("A draw, in plain passes", "Predicting 10,000 rows, ten draws", ("bnn_core",), "plain", False, 1.3, 1.1),
+    ("A draw, in plain passes", PREDICTING, ("bnn_core",), "plain", False, 1.3, 1.1),
+    ("the same, with torch's products", PREDICTING, ("bnn_core, torch's products",), "plain", False, None, None),
     ("BCU: speed-up over determinants", "BCU of 2,000 rows, 100 classes", ("determinants",), "bnn_core", True, 20, 100),
     (
         "CIFAR-10 BBB step, in plain steps",
@@ -39,22 +43,28 @@ def ratio(times: dict[str, Any], top: str, bottom: str) -> list[float]:
     return quartiles([a / b for a, b in zip(times[top]["ms"], times[bottom]["ms"], strict=True)])
 
 
+def verdict(goal: float | None, medians: list[float], more: bool) -> str:
+    """A goal is met only if it is met with every allocator."""
+    if goal is None:
+        return ""
+    met = [median >= goal if more else median <= goal for median in medians]
+    return f"{goal}: {'met' if all(met) else 'missed with one' if any(met) else 'missed'}"
+
+
 def render(record: dict[str, Any]) -> str:
     races, lines = record["races"], []
+    columns = {title: record[key] for key, title in ALLOCATORS.items() if key in record}
     for label, race, tops, bottom, more, *goals in TARGETS:
-        found = min((ratio(races[race], top, bottom) for top in tops), key=lambda values: values[1])
-        met = [
-            goal and f"{goal}: {'met' if (found[1] >= goal if more else found[1] <= goal) else 'missed'}"
-            for goal in goals
-        ]
-        lines.append([label, _spread(found), *(text or "" for text in met)])
+        if {*tops, bottom} <= races[race].keys():
+            found = [min((ratio(c[race], top, bottom) for top in tops), key=lambda q: q[1]) for c in columns.values()]
+            lines.append([label, *map(_spread, found), *(verdict(g, [q[1] for q in found], more) for g in goals)])
     machine = record["environment"]
     versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
     parts = [
         f"Measured on {machine['hardware']}, with {machine['threads']} threads; "
         f"Python {machine['python']}, {versions}.\n",
-        "## Targets\n\n" + markdown_table(["work", "median (quartiles)", "floor", "aim"], lines),
-        "## Timings\n",
+        "## Targets\n\n" + markdown_table(["work", *columns, "floor", "aim"], lines),
+        "## Timings\n\nThese are with the default allocator.\n",
     ]
     for race, times in races.items():
         unit = next(iter(times))
