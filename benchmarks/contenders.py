@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -126,7 +127,9 @@ def our_sgld(temperature: float = 1.0, eta: float = 4e-6) -> Work:
 
 
 def posteriors_sgld(temperature: float = 1.0, eta: float = 4e-6) -> Work:
-    import posteriors
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # dozens, from its use of tensordict
+        import posteriors
 
     net, batch = mlp(), data(BATCH)
 

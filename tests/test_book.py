@@ -138,6 +138,17 @@ def test_the_speed_page_is_its_record(monkeypatch):
     assert page.render(json.loads((folder / "cpu.json").read_text())) == (folder / "cpu.md").read_text()
 
 
+@pytest.mark.parametrize(
+    ("medians", "more", "expected"),
+    [([3, 2], True, "met"), ([3, 1], True, "missed with one"), ([1, 1], True, "missed"), ([1, 2], False, "met")],
+)
+def test_a_speed_goal_is_met_only_with_both_allocators(monkeypatch, medians, more, expected):
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks import page
+
+    assert page.verdict(2, medians, more) == f"2: {expected}"
+
+
 def test_imports_go_down_the_table_of_levels():
     rows = re.findall(r"^\| [A-Z]\w+ \| (`.*?) \|", (ROOT / "book" / "contributing.md").read_text(), re.M)
     level = {name: depth for depth, row in enumerate(rows) for name in re.findall(r"`(\w+)/?`", row)}
