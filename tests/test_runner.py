@@ -244,10 +244,18 @@ def test_a_dry_run_reads_no_data_and_writes_nothing(tmp_path, monkeypatch, capsy
     assert "1 of 2 runs to do" in printed
 
 
-def test_every_task_of_the_book_has_a_cost_and_seeds_go_in_turn(monkeypatch):
-    monkeypatch.setattr(costs, "step_seconds", lambda network, shape, rows, bayesian, device: 1.0 + bayesian)
+@pytest.mark.parametrize("ratio", [2.0, 0.1])  # a disturbed timing can make a Bayesian step look the cheaper
+def test_every_task_of_the_book_has_a_cost_and_seeds_go_in_turn(monkeypatch, ratio):
+    monkeypatch.setattr(costs, "step_seconds", lambda net, shape, rows, bayesian, device, mmd=False: ratio**bayesian)
     tasks = programme.tasks()
     assert [task.seed for task in tasks] == sorted(task.seed for task in tasks)
     assert all(costs.seconds(task) > 0 for task in tasks if task.arms[0].method != "exact")
     (short,), (long,) = (runner.plan("classification", scale=s, methods=["dnn"]) for s in ("reduced", "paper"))
     assert 1.9 < costs.seconds(long) / costs.seconds(short) < 2  # twice the epochs
+
+
+def test_only_a_penalty_on_every_batch_is_costed_as_an_mmd_step(monkeypatch):
+    monkeypatch.setattr(costs, "step_seconds", lambda net, shape, rows, bayesian, device, mmd=False: 1.0 + 4 * mmd)
+    tasks = runner.plan("classification", scale="paper", methods=["mmd-weight"])
+    cost = {task.arms[0].variant: costs.seconds(task) for task in tasks}
+    assert cost["wide"] - cost[""] == pytest.approx(4 * 20 * 60_000 / 128)

@@ -13,7 +13,7 @@ import torch
 from ..convert import to_bayesian
 from ..datasets.images import NAMES, QUICK_TEST, QUICK_TRAIN
 from ..datasets.sources import SOURCES
-from ..losses import ELBO, NLL
+from ..losses import ELBO, NLL, MMDLoss
 from ..priors import Normal
 from ..randomness import seeded
 from ..training import adam
@@ -23,20 +23,22 @@ from .tasks import Task
 from .teaching import ALONE
 
 FORWARD = 0.3  # a pass without gradients, in training steps
-MMD = 4  # what a penalty on every batch adds to a step, in multiples of what the KL and the noise add
 APD_STEP = 400  # in plain steps
 
 
 @cache
-def step_seconds(network: Architecture, shape: tuple[int, ...], rows: int, bayesian: bool, device: str) -> float:
-    """The best of a few steps on random images."""
+def step_seconds(
+    network: Architecture, shape: tuple[int, ...], rows: int, bayesian: bool, device: str, mmd: bool = False
+) -> float:
+    """The best of at least five steps on random images, since the first ones wait for fresh memory."""
     with seeded(0):
         net = network.build(shape, 10)
         model = (to_bayesian(net) if bayesian else net).to(device)
-        objective, optimizer = ELBO(Normal(1.0), rows) if bayesian else NLL(), adam(model)
+        penalised = MMDLoss if mmd else ELBO
+        objective, optimizer = penalised(Normal(1.0), rows) if bayesian else NLL(), adam(model)
         x, y = torch.rand(rows, *shape, device=device), torch.zeros(rows, dtype=torch.long, device=device)
         times: list[float] = []
-        while len(times) < 2 or (sum(times[1:]) < 0.3 and len(times) < 20):
+        while len(times) < 5 or (sum(times[1:]) < 0.3 and len(times) < 20):
             start = time.perf_counter()
             optimizer.zero_grad()
             (loss := objective(model, x, y)).backward()
@@ -61,7 +63,8 @@ def seconds(task: Task, device: str = "cpu") -> float:
     plain, bayesian = (step_seconds(s.network, shape, s.batch_size, kind, device) for kind in (False, True))
     if task.experiment in ("classification", "priors"):
         step = bayesian if s.posterior else plain
-        step += MMD * (bayesian - plain) * (s.penalty == "mmd" and s.schedule == "uniform")
+        if s.penalty == "mmd" and s.schedule == "uniform":  # the geometric schedule skips most batches
+            step = max(step, step_seconds(s.network, shape, s.batch_size, True, device, mmd=True))
         passes = (s.test_samples if s.posterior or s.dropout else 1) * (3 + len(s.epsilons) + len(s.noise_sds))
         return s.epochs * train * step + passes * test * FORWARD * plain
     total = 0.0 if task.arms[0].method in ALONE else 1.5 * plain * s.chain.steps
