@@ -240,6 +240,16 @@ def test_the_csv_gives_mean_sd_and_the_published_number(record):
     )
 
 
+def test_departures_are_reworded_only_for_the_present_settings(record):
+    arm = next(arm for arm in get_experiment("classification").arms("paper", "mnist") if str(arm) == record.label)
+    present = replace(record, settings=arm.settings.values(), departures=["in other words"])
+    assert f"The paper scale departs from the publication: {'; '.join(arm.settings.departures)}." in report.notes(
+        [present]
+    )
+    other = replace(present, settings={**present.settings, "epochs": 1})
+    assert "The paper scale departs from the publication: in other words." in report.notes([other])
+
+
 def test_other_settings_or_data_are_never_averaged(record, tmp_path):
     record = replace(record, metrics={"accuracy": 90.0})
     longer = replace(record, settings=record.settings | {"epochs": 99})

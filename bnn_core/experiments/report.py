@@ -146,7 +146,7 @@ def notes(records: Sequence[Record]) -> list[str]:
     if changed:
         texts = (text if len(who) == len(labels) else f"{text} for {', '.join(who)}" for text, who in changed.items())
         found.append(f"Differs from the paper scale: {'; '.join(texts)}.")
-    if departures := dict.fromkeys(text for r in records for text in r.departures):
+    if departures := dict.fromkeys(text for r in records for text in _departures(r)):
         found.append(f"The paper scale departs from the publication: {'; '.join(departures)}.")
     return found + list(dict.fromkeys(f"{r.label}: {r.note}" for r in records if r.note))
 
@@ -166,6 +166,14 @@ def not_run(experiment: str, dataset: str, scale: str, labels: Sequence[str]) ->
         command += "".join(f" --variant {shlex.quote(variant)}" for variant in variants)
     listed = ", ".join(names) if len(names) <= 8 else f"{len(names)} rows"
     return f"Not run at `{scale}` scale on {dataset}: {listed}. The command is\n\n```text\n{command}\n```\n"
+
+
+def _departures(record: Record) -> Sequence[str]:
+    """In this release's words if it has the record's settings, so that a table's seeds do not word one choice twice."""
+    for arm in _paper_arms(record.experiment, record.dataset):
+        if str(arm) == record.label and arm.settings.values() == record.settings:
+            return arm.settings.departures
+    return record.departures
 
 
 def _describe_data(data: dict[str, Any]) -> str:
