@@ -240,9 +240,10 @@ def test_the_csv_gives_mean_sd_and_the_published_number(record):
     )
 
 
-def test_departures_are_reworded_only_for_the_present_settings(record):
-    arm = next(arm for arm in get_experiment("classification").arms("paper", "mnist") if str(arm) == record.label)
-    present = replace(record, settings=arm.settings.values(), departures=["in other words"])
+@pytest.mark.parametrize("scale", SCALES)
+def test_departures_are_reworded_only_for_the_present_settings(record, scale):
+    arm = next(arm for arm in get_experiment("classification").arms(scale, "mnist") if str(arm) == record.label)
+    present = replace(record, scale=scale, settings=arm.settings.values(), departures=["in other words"])
     assert f"The paper scale departs from the publication: {'; '.join(arm.settings.departures)}." in report.notes(
         [present]
     )

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from . import published
-from .protocol import Arm, differences
+from .protocol import SCALES, Arm, differences
 from .records import Record
 from .registry import EXPERIMENTS, get_experiment
 
@@ -51,13 +51,13 @@ def _rows(records: Iterable[Record]) -> dict[Row, list[Record]]:
     return rows
 
 
-def _paper_arms(experiment: str, dataset: str) -> list[Arm[Any]]:
-    known = experiment in EXPERIMENTS and dataset in get_experiment(experiment).datasets
-    return get_experiment(experiment).arms("paper", dataset) if known else []
+def _arms(experiment: str, dataset: str, scale: str = "paper") -> list[Arm[Any]]:
+    known = experiment in EXPERIMENTS and dataset in get_experiment(experiment).datasets and scale in SCALES
+    return get_experiment(experiment).arms(scale, dataset) if known else []
 
 
 def _position(key: Row) -> float:
-    order = [(arm.method, arm.variant) for arm in _paper_arms(*key[:2])]
+    order = [(arm.method, arm.variant) for arm in _arms(*key[:2])]
     return order.index(key[3:]) if key[3:] in order else math.inf
 
 
@@ -138,7 +138,7 @@ def notes(records: Sequence[Record]) -> list[str]:
     changed: dict[str, list[str]] = defaultdict(list)
     labels = list(dict.fromkeys(r.label for r in records))
     for r in records:
-        for arm in _paper_arms(r.experiment, r.dataset):
+        for arm in _arms(r.experiment, r.dataset):
             if (arm.method, arm.variant) == (r.method, r.variant):
                 for text in differences(r.settings, arm.settings.values()):
                     changed[text] += [r.label] * (r.label not in changed[text])
@@ -170,7 +170,7 @@ def not_run(experiment: str, dataset: str, scale: str, labels: Sequence[str]) ->
 
 def _departures(record: Record) -> Sequence[str]:
     """In this release's words if it has the record's settings, so that a table's seeds do not word one choice twice."""
-    for arm in _paper_arms(record.experiment, record.dataset):
+    for arm in _arms(record.experiment, record.dataset, record.scale):
         if str(arm) == record.label and arm.settings.values() == record.settings:
             return arm.settings.departures
     return record.departures
