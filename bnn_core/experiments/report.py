@@ -51,13 +51,18 @@ def _rows(records: Iterable[Record]) -> dict[Row, list[Record]]:
     return rows
 
 
-def _arms(experiment: str, dataset: str, scale: str = "paper") -> list[Arm[Any]]:
+def _arms(experiment: str, dataset: str, scale: str) -> list[Arm[Any]]:
     known = experiment in EXPERIMENTS and dataset in get_experiment(experiment).datasets and scale in SCALES
     return get_experiment(experiment).arms(scale, dataset) if known else []
 
 
+def _arm(record: Record, scale: str) -> Arm[Any] | None:
+    """This release's version of the record's row, at that scale."""
+    return next((arm for arm in _arms(record.experiment, record.dataset, scale) if str(arm) == record.label), None)
+
+
 def _position(key: Row) -> float:
-    order = [(arm.method, arm.variant) for arm in _arms(*key[:2])]
+    order = [(arm.method, arm.variant) for arm in _arms(*key[:2], "paper")]
     return order.index(key[3:]) if key[3:] in order else math.inf
 
 
@@ -138,10 +143,9 @@ def notes(records: Sequence[Record]) -> list[str]:
     changed: dict[str, list[str]] = defaultdict(list)
     labels = list(dict.fromkeys(r.label for r in records))
     for r in records:
-        for arm in _arms(r.experiment, r.dataset):
-            if (arm.method, arm.variant) == (r.method, r.variant):
-                for text in differences(r.settings, arm.settings.values()):
-                    changed[text] += [r.label] * (r.label not in changed[text])
+        if arm := _arm(r, "paper"):
+            for text in differences(r.settings, arm.settings.values()):
+                changed[text] += [r.label] * (r.label not in changed[text])
     found = list(dict.fromkeys(_describe_data(r.data) for r in records if r.data.get("sizes")))
     if changed:
         texts = (text if len(who) == len(labels) else f"{text} for {', '.join(who)}" for text, who in changed.items())
@@ -170,10 +174,8 @@ def not_run(experiment: str, dataset: str, scale: str, labels: Sequence[str]) ->
 
 def _departures(record: Record) -> Sequence[str]:
     """In this release's words if it has the record's settings, so that a table's seeds do not word one choice twice."""
-    for arm in _arms(record.experiment, record.dataset, record.scale):
-        if str(arm) == record.label and arm.settings.values() == record.settings:
-            return arm.settings.departures
-    return record.departures
+    arm = _arm(record, record.scale)
+    return arm.settings.departures if arm and arm.settings.values() == record.settings else record.departures
 
 
 def _describe_data(data: dict[str, Any]) -> str:
