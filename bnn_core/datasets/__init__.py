@@ -1,4 +1,4 @@
-"""Image data sets with fixed splits. `datasets.gp` generates the regression problems."""
+"""Image data sets with fixed splits. `datasets.gp` and `datasets.tables` have the regression problems."""
 
 from .images import NAMES, ImageData, Split, load
 from .sources import DataError

@@ -189,20 +189,24 @@ def _torchvision(name: str, split: str, folder: Path, *, download: bool) -> Arra
     return np.asarray(loaded.data), np.asarray(loaded.targets)
 
 
+@contextmanager
+def downloading(name: str, advice: str) -> Iterator[None]:
+    """Keeps a library's download quiet, and says what to do if it fails."""
+    try:
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            yield
+    except (OSError, RuntimeError, HTTPException) as error:
+        raise DataError(f"could not download {name} ({' '.join(str(error).split())[:150]}); {advice}") from error
+
+
 def _download(name: str, split: str, folder: Path) -> None:
     from torchvision.datasets.utils import download_url
 
-    try:
+    with downloading(name, f"{_what_goes_where(name, split, folder)}, or give a data folder"):
         if name == "mnist":  # torchvision checks the packed files, and takes an unpacked one on trust
             for packed in folder.glob("MNIST/raw/*-ubyte.gz"):
                 packed.with_suffix("").unlink(missing_ok=True)
-        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            if name == "notmnist":
-                download_url(NOTMNIST_URL, folder, md5=NOTMNIST_MD5)
-            else:
-                _torchvision(name, split, folder, download=True)
-    except (OSError, RuntimeError, HTTPException) as error:
-        reason = " ".join(str(error).split())[:150]
-        raise DataError(
-            f"could not download {name} ({reason}); {_what_goes_where(name, split, folder)}, or give a data folder"
-        ) from error
+        if name == "notmnist":
+            download_url(NOTMNIST_URL, folder, md5=NOTMNIST_MD5)
+        else:
+            _torchvision(name, split, folder, download=True)

@@ -159,7 +159,8 @@ class Workshop:
     def _student(self, method: str, s: Fidelity) -> nn.Module:
         """It follows the very chain of the row `sgld`, and starts from that chain's first weights."""
         net, seed = self._mode(s), derive(self.job.seed, "student")
-        options: dict[str, Any] = {"likelihood": s.model.likelihood, "lr": s.lr, "decay_steps": s.steps, "seed": seed}
+        options: dict[str, Any] = {"likelihood": s.model.likelihood, "decay_steps": s.steps, "seed": seed}
+        options["lr"] = self._student_lr(s)
         noisy: dict[str, Any] = {"input_noise": s.input_noise, **options}
         prior = Normal(s.model.prior_scale)
         students: dict[str, Callable[[], Any]] = {
@@ -173,6 +174,9 @@ class Workshop:
             raise follower.error
         self._passes += student.steps * s.batch_size / self.rows
         return student.model
+
+    def _student_lr(self, s: Fidelity) -> float:
+        return s.lr
 
     def _network(self, s: Fidelity, seed: int, dropout: float = 0.0) -> nn.Module:
         return s.model.build(seed, dropout).to(self.job.device)

@@ -121,6 +121,7 @@ class Experiment:
     summary: str
     datasets: tuple[str, ...]
     default_datasets: tuple[str, ...] = ("mnist",)
+    quick_datasets: tuple[str, ...] = ()  # the default at the `quick` scale, if the others need a download
     headline: tuple[str, ...]  # the metrics that a table shows first
     skewed: bool = False  # one bad run can swamp a mean, so tables give medians and quartiles
     arms: Callable[[str, str], list[Arm[Any]]]

@@ -6,7 +6,7 @@ from .._support import names
 from .plugins import extended
 from .protocol import Experiment
 
-EXPERIMENTS = ("regression", "classification", "priors", "sgld", "distillation", "active-learning", "fidelity")
+EXPERIMENTS = ("regression", "classification", "priors", "sgld", "distillation", "active-learning", "fidelity", "uci")
 
 
 def get_experiment(name: str, *, plugins: bool = True) -> Experiment:

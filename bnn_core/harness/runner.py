@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -61,10 +60,12 @@ def plan(
 ) -> list[Task]:
     """The tasks of those rows, seed by seed. `scale` and `dataset` may each list several."""
     chosen, seeds = get_experiment(experiment), parse_seeds(seeds)
-    wanted = chosen.default_datasets if dataset is None else dataset
-    tables = product(
-        names.several("scale", scale, SCALES), names.several(f"dataset for {chosen.name}", wanted, chosen.datasets)
-    )
+
+    def datasets(scale: str) -> Sequence[str]:
+        usual = (scale == "quick" and chosen.quick_datasets) or chosen.default_datasets
+        return names.several(f"dataset for {chosen.name}", usual if dataset is None else dataset, chosen.datasets)
+
+    tables = [(each, name) for each in names.several("scale", scale, SCALES) for name in datasets(each)]
     rows = {table: select(chosen, *table, methods, variants) for table in tables}
     return [task for seed in seeds for table in rows for task in tasks_of(chosen, rows[table], *table, seed)]
 

@@ -1,0 +1,82 @@
+"""Every method of the book on a standardised table: one hidden layer of ReLU units, and a learned noise."""
+
+import math
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._support.randomness import derive, seeded
+from ..datasets import Split
+from ..layers import ConstantNoise, MCDropout
+from ..posthoc.laplace import fit_laplace
+from ..priors import FanIn
+from ..sampling.hmc import run_hmc
+from .approximations import Fidelity, Model, Workshop
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableModel(Model):
+    """`noise_sd` is where the learned noise starts."""
+
+    def build(self, seed: int, dropout: float = 0.0) -> nn.Module:
+        with seeded(derive(seed, "weights")):
+            first, last = nn.Linear(self.inputs, self.hidden), nn.Linear(self.hidden, self.outputs)
+        masks = [MCDropout(dropout)] if dropout else []
+        return nn.Sequential(first, nn.ReLU(), *masks, last, ConstantNoise(self.noise_sd or 1.0))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tabular(Fidelity):
+    """`swag_lr` is in units of the plain network's noise variance, and `chain_lr` in that over the number of rows.
+
+    The curvature grows as the noise falls, and the noise differs thirtyfold between the tables.
+    """
+
+    gain: float = 2.0  # of HMC's prior, `FanIn`
+    start_steps: int = 300  # of Adam, before HMC
+    kernel_rows: int = 500  # on which the Gaussian process fits its kernel
+    gp_rows: int = 3000  # on which it is then conditioned
+    smoothness: float = 0.0  # of its Matern kernel; 0 stands for the limit of infinity, the RBF
+    student_lr: float = 0.005  # lower than `lr`, since a student starts from a trained network
+    held_out: float = 0.0  # the share of the training rows that calibrates a `Regressor`
+
+
+class TableWorkshop(Workshop):
+    def _posterior(self, method: str, s: Any) -> nn.Module:
+        if method == "hmc":
+            options = {"seed": derive(self.job.seed, method), "progress": self.job.progress, **vars(s.reference)}
+            net, prior = self._network(s, self.job.seed), FanIn(s.gain)
+            samples = run_hmc(net, self.train, "gaussian", prior=prior, start_steps=s.start_steps, **options)
+            self._passes += samples.diagnostics.gradients
+            return samples
+        if method == "laplace":
+            self._passes += 1
+            return fit_laplace(self._mode(s), self.train, "gaussian", s.laplace_weights)
+        if method in ("swag", "sgld", "sghmc", "bdpk"):
+            with self._account():  # the method itself is charged for this network
+                variance = math.exp(2 * self._mode(s).get_parameter("3.log_sd").item())
+            s = replace(s, swag_lr=s.swag_lr * variance, chain_lr=s.chain_lr * variance / self.rows)
+        return super()._posterior(method, s)
+
+    def _student_lr(self, s: Any) -> float:
+        return s.student_lr
+
+
+def gaussian_process(s: Tabular, train: Split, x: Tensor) -> Tensor:
+    """The predictive mean and log sd, noise included, as (1, rows, 2). Each input has its own length scale."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.gaussian_process import GaussianProcessRegressor
+    from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
+
+    inputs, y = (part.double().numpy() for part in train)  # the split has shuffled them
+    shape = Matern([3.0] * inputs.shape[1], (1e-2, 1e3), nu=s.smoothness or math.inf)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # an input that does not matter reaches its bound
+        search = GaussianProcessRegressor(ConstantKernel() * shape + WhiteKernel(0.1))
+        kernel = search.fit(inputs[: s.kernel_rows], y[: s.kernel_rows]).kernel_
+    process = GaussianProcessRegressor(kernel, optimizer=None).fit(inputs[: s.gp_rows], y[: s.gp_rows])
+    mean, sd = map(torch.from_numpy, process.predict(x.double().numpy(), return_std=True))
+    return torch.stack([mean, sd.log()], 1)[None]

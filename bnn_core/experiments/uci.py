@@ -1,0 +1,189 @@
+"""The standard benchmark for Bayesian regression: five tables, twenty splits, one hidden layer of 50 units."""
+
+import math
+import time
+import warnings
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from .. import metrics
+from .._support.randomness import derive, seeded
+from ..convert import standardised
+from ..datasets import Split, tables
+from ..ensembles import Ensemble
+from ..harness.protocol import FINDINGS, Arm, Experiment, Job, Outcome, finding
+from ..layers import ConstantNoise
+from ..prediction import predict
+from ..sampling.hmc import HMCPosterior, run_hmc
+from ..sampling.report import MixingWarning
+from ..serving.regressor import Regressor
+from .approximations import Reference
+from .tabular import TableModel, TableWorkshop, Tabular, gaussian_process
+
+METHODS = (
+    *("dnn", "gp", "ensemble", "mc-dropout", "bbb-weight", "mmd-weight"),
+    *("sgld", "sghmc", "bdpk", "laplace", "swag", "hmc"),
+)
+LEVEL = 0.9  # of the intervals
+DEPARTURES = (
+    "neither paper has this experiment, so every setting but the splits and the 50 hidden units is ours",
+    "each method's main setting is the best of four, by NLL on the last fifth of the first split's training rows, "
+    "and is then frozen (the searches named uci). Most of those rows are test rows of some later split, which "
+    "flatters every row a little; the published MC dropout was tuned inside each split",
+    "SGLD, SGHMC and SWAG start from the plain network under Laplace's prior, and BDPK follows SGLD's chain",
+    "training takes 2,000 steps and a chain 3,500, in batches of 256 (SWAG's are 64); longer runs were not tried",
+    "the Gaussian process fits its kernel on 500 rows, and is conditioned on at most 3,000",
+)
+# Each method's main setting, and the winners of `searches/uci.py` in the order of `tables.NAMES`.
+CHOSEN: dict[str, tuple[str, tuple[float, ...]]] = {
+    "dnn": ("prior_scale", (1, 1, 1, 1, 1, 1)),
+    "gp": ("smoothness", (1, 1, 1, 1, 1, 1)),
+    "ensemble": ("prior_scale", (1, 1, 1, 1, 1, 1)),
+    "mc-dropout": ("dropout", (1, 1, 1, 1, 1, 1)),
+    "bbb-weight": ("prior_scale", (1, 1, 1, 1, 1, 1)),
+    "mmd-weight": ("mmd_weight", (1, 1, 1, 1, 1, 1)),
+    "sgld": ("chain_lr", (1, 1, 1, 1, 1, 1)),
+    "sghmc": ("chain_lr", (1, 1, 1, 1, 1, 1)),
+    "bdpk": ("gamma", (1, 1, 1, 1, 1, 1)),
+    "laplace": ("prior_scale", (1, 1, 1, 1, 1, 1)),
+    "swag": ("swag_lr", (1, 1, 1, 1, 1, 1)),
+    "hmc": ("gain", (1, 1, 1, 1, 1, 1)),
+}
+INHERITS = {"swag": "laplace", "sgld": "laplace", "sghmc": "laplace", "bdpk": "sgld"}
+
+
+def shared_settings(scale: str, dataset: str) -> Tabular:
+    """The tables are so small that `reduced` is `paper`."""
+    paper = Tabular(
+        model=TableModel(inputs=tables.SHAPES[dataset][1] - 1, hidden=50, outputs=1, noise_sd=0.5),
+        reference=Reference(samples=200, chains=2, leapfrog=100, warmup=40),
+        batch_size=256,
+        draws=100,
+        map_steps=2000,
+        steps=2000,
+        chain_steps=3000,
+        init_sigma=0.003,
+        swag_batch_size=64,
+        departures=DEPARTURES,
+    )
+    if dataset == "power-plant":  # a gradient reads ten times the rows
+        paper = replace(paper, reference=Reference(samples=100, chains=2, leapfrog=80, warmup=30))
+    if scale != "quick":
+        return paper
+    short = Reference(samples=100, chains=2, leapfrog=40, warmup=30)
+    return replace(paper, reference=short, map_steps=500, steps=500, chain_steps=600, burn_in=100, kernel_rows=300)
+
+
+def changed(s: Tabular, name: str, value: float) -> Tabular:
+    if name == "prior_scale":
+        return replace(s, model=replace(s.model, prior_scale=value))
+    return replace(s, **{name: value})  # type: ignore[arg-type]
+
+
+def settings(scale: str, dataset: str, method: str) -> Tabular:
+    s = settings(scale, dataset, INHERITS[method]) if method in INHERITS else shared_settings(scale, dataset)
+    if method == "bdpk":  # it steps on every second sample
+        s = replace(s, steps=s.chain_steps // 2)
+    if method == "mmd-weight":
+        s = changed(s, "prior_scale", 0.3)
+    name, values = CHOSEN[method]
+    return changed(s, name, values[tables.NAMES.index(dataset)])
+
+
+def arms(scale: str, dataset: str) -> list[Arm[Tabular]]:
+    base = shared_settings(scale, dataset)
+    reference = (
+        base.reference if scale == "quick" else Reference(samples=200, chains=4, leapfrog=40, warmup=100, thin=2)
+    )
+    recipe = replace(base, model=replace(base.model, hidden=32), reference=reference, held_out=0.15)
+    return [*(Arm(method, settings(scale, dataset, method)) for method in METHODS), Arm("hmc", recipe, "recipe")]
+
+
+def load(s: Tabular, dataset: str, data_dir: str | Path | None) -> tables.Table:
+    return tables.load(dataset, data_dir)
+
+
+def scores(outputs: Tensor, y: Tensor) -> dict[str, float]:
+    """From (draws, rows, 2) in the target's units. Coverage is in percent."""
+    return {
+        "rmse": metrics.rmse(outputs, y),
+        "nll": metrics.predictive_nll(outputs, y, "gaussian"),
+        "coverage": 100 * metrics.interval_coverage(outputs, y, LEVEL),
+    }
+
+
+def _outcome(found: dict[str, float], posterior: nn.Module) -> Outcome:
+    """HMC's rows gain its diagnostics."""
+    if isinstance(posterior, HMCPosterior):
+        found |= {name: getattr(posterior.diagnostics, name) for name in ("r_hat", "ess", "acceptance", "divergences")}
+    return Outcome(found)
+
+
+def recipe(s: Tabular, train: Split, test: Split, job: Job) -> Outcome:
+    """The table recipe of chapter 11, in the data's own units. Its coverage is that of the conformal intervals."""
+    start, kept = time.process_time(), round((1 - s.held_out) * len(train.y))
+    fitting, held = (train.x[:kept], train.y[:kept]), (train.x[kept:], train.y[kept:])
+    with seeded(derive(job.seed, "weights")):
+        layers = nn.Linear(s.model.inputs, s.model.hidden), nn.ReLU(), nn.Linear(s.model.hidden, 1), ConstantNoise()
+    net = standardised(nn.Sequential(*layers).to(job.device), fitting)
+    posterior = run_hmc(net, fitting, "gaussian", seed=job.seed, progress=job.progress, **vars(s.reference))
+    answer = Regressor(posterior, coverage=LEVEL).calibrate(held).predict(test.x)
+    inside = (answer.lower <= test.y) & (test.y <= answer.upper)
+    found = scores(predict(posterior, test.x).cpu(), test.y) | {"coverage": 100 * float(inside.double().mean())}
+    return _outcome(found | {"cpu_seconds": round(time.process_time() - start, 2)}, posterior)
+
+
+def run(group: list[Arm[Tabular]], data: tables.Table, job: Job) -> Iterator[tuple[Arm[Tabular], Outcome]]:
+    """A seed is a split. Methods see rows that are standardised by the training rows, and are scored in units."""
+    train, test = data.draw(job.seed)
+    x_mean, x_sd, y_mean, y_sd = train.x.mean(0), train.x.std(0), train.y.mean(), train.y.std()
+    unit, x = Split((train.x - x_mean) / x_sd, (train.y - y_mean) / y_sd), (test.x - x_mean) / x_sd
+    workshop = TableWorkshop(unit, job)
+
+    def in_units(outputs: Tensor) -> Tensor:
+        mean, log_sd = outputs.cpu().unbind(-1)
+        return torch.stack([y_mean + y_sd * mean, log_sd + math.log(y_sd)], -1)
+
+    def attempt(method: str, s: Tabular) -> Outcome:
+        if s.held_out:
+            return recipe(s, train, test, job)
+        if method == "gp":
+            start = time.process_time()
+            found = scores(in_units(gaussian_process(s, unit, x)), test.y)
+            return Outcome(found | {"cpu_seconds": round(time.process_time() - start, 2)})
+        posterior, passes, seconds = workshop.fit(method, s)
+        samples = None if isinstance(posterior, Ensemble) else 1 if method == "dnn" else s.draws
+        found = scores(in_units(predict(posterior, x, samples=samples, seed=derive(job.seed, "test"))), test.y)
+        return _outcome(found | {"passes": passes, "cpu_seconds": round(seconds, 2)}, posterior)
+
+    for arm in group:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", MixingWarning)  # the record has the diagnostics
+                outcome = attempt(arm.method, arm.settings)
+        except FINDINGS as error:
+            outcome = finding(error)
+        yield arm, outcome
+
+
+def shared(arm: Arm[Tabular]) -> Hashable:
+    """Methods that start from one plain network train it once."""
+    return arm.settings.model if arm.method in ("dnn", "ensemble", "laplace", *INHERITS) else str(arm)
+
+
+EXPERIMENT = Experiment(
+    name="uci",
+    summary="every method on five tables of the UCI repository, beside a Gaussian process; a seed is a split",
+    datasets=tables.NAMES,
+    default_datasets=tuple(tables.UCI),
+    quick_datasets=(tables.SHIPPED,),
+    headline=("rmse", "nll", "coverage"),
+    arms=arms,
+    load=load,
+    run=run,
+    shared=shared,
+)
