@@ -22,6 +22,7 @@ parts:
     chapters:
       - file: chapters/11-your-own-model
       - file: chapters/12-how-close
+      - file: chapters/13-real-data
   - caption: The evidence
     chapters:
       - file: book/scorecard

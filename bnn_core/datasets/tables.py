@@ -4,6 +4,7 @@ import csv
 import hashlib
 import math
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -24,7 +25,7 @@ URL = (
 )
 SPLITS = 20
 MAX_BYTES = 2**24
-SPELLINGS = ((",", "."), (";", "."), (";", ","), (" ", "."), (" ", ","))  # the separator and the decimal mark
+SPELLINGS = tuple(product(",; ", ".,"))  # the separator, where a tab counts as a space, and the decimal mark
 
 
 class Source(NamedTuple):

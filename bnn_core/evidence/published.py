@@ -1,4 +1,4 @@
-"""The papers' own tables."""
+"""The papers' own tables, and the published rows of the UCI benchmark."""
 
 import math
 from functools import cache
@@ -9,7 +9,7 @@ import pandas as pd
 from .._support import checks
 from ..paths import PUBLISHED
 
-TABLES = ("mmd_table1", "mmd_table2", "mmd_table3", "dark_knowledge_table1")
+TABLES = ("mmd_table1", "mmd_table2", "mmd_table3", "dark_knowledge_table1", "uci_regression")
 AS_PUBLISHED = ("as released", "weight=128", "T=1", "long chain")  # variants that answer to a method's published row
 RUNS = 5  # behind each standard error of Shen et al.
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..datasets.tables import UCI
 from ..experiments import costs, fidelity, programme
 from ..harness.protocol import Arm
 from ..harness.records import Record, Records
@@ -71,8 +72,12 @@ TABLES = {
         Table("fidelity", "digits", "paper", ("agreement", *fidelity.DISTANCES["digits"], *COST)),
         Table("fidelity", "two-clusters", "paper", (*fidelity.DISTANCES["two-clusters"], "model_sd_between", *COST)),
     ],
+    "Regression on the UCI tables": [
+        Table("uci", name, "paper", ("rmse", "nll", "coverage", "cpu_seconds")) for name in UCI
+    ],
 }
 NAMES = TITLES | {"digits": "8x8 digits", "two-clusters": "Two clusters"}
+NAMES |= dict(zip(UCI, ("Concrete", "Energy", "Yacht", "Red wine", "Power plant"), strict=True))
 
 
 def ceilings(runs: Sequence[Record]) -> str:

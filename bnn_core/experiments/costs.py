@@ -12,7 +12,7 @@ import torch
 
 from .._support.randomness import seeded
 from ..convert import to_bayesian
-from ..datasets import small
+from ..datasets import small, tables
 from ..datasets.images import NAMES, QUICK_TEST, QUICK_TRAIN
 from ..datasets.sources import SOURCES
 from ..harness import plugins
@@ -61,8 +61,8 @@ def seconds(task: Task, device: str = "cpu") -> float:
 
 def _seconds(task: Task, device: str) -> float:
     s = task.arms[0].settings
-    if task.experiment == "fidelity":
-        return _fidelity(task, device)
+    if task.experiment in ("fidelity", "uci"):
+        return _small_networks(task, device)
     if task.experiment == "regression":
         steps = s.epochs * math.ceil(100 / s.batch_size) * (task.arms[0].method != "exact")
         return (
@@ -86,25 +86,26 @@ def _seconds(task: Task, device: str) -> float:
     return total * getattr(s, "chains", 1)
 
 
-def _fidelity(task: Task, device: str) -> float:
-    """The reference is run once, whichever rows are scored against it, and so is the plain network."""
-    s = task.arms[0].settings
+def _small_networks(task: Task, device: str) -> float:
+    """The plain network is trained once. So is fidelity's reference, whichever rows are scored against it."""
+    s, scored_by_hmc = task.arms[0].settings, task.experiment == "fidelity"
+    rows = small.load(task.dataset).train_rows if scored_by_hmc else round(0.9 * tables.SHAPES[task.dataset][0])
     network, shape, hmc = Architecture(dense=(s.model.hidden,)), (s.model.inputs,), s.reference
     plain, bayesian = (step_seconds(network, shape, s.batch_size, kind, device) for kind in (False, True))
-    all_chains = step_seconds(network, shape, hmc.chains * small.load(task.dataset).train_rows, False, device)
+    all_chains = step_seconds(network, shape, hmc.chains * rows, False, device)
     trajectories = hmc.warmup + hmc.thin * hmc.samples / hmc.chains
     reference = BATCHED * all_chains * trajectories * hmc.leapfrog + hmc.samples * DRAW * plain
 
     def row(method: str, s: Any) -> float:
         if method in ("hmc", "hmc-again"):
-            return reference if method == "hmc-again" else 0.0
+            return 0.0 if scored_by_hmc and method == "hmc" else reference
         steps = {"dnn": 0, "laplace": 0, "ensemble": (s.members - 1) * s.map_steps}.get(method, s.steps)
         if method in ("sgld", "sghmc", *STUDENTS):
             steps = s.burn_in + s.chain_steps + (s.steps if method == "bdk" else 0)
         variational = s.steps if method in ("bbb-weight", "mmd-weight", "v-bdk", "bdpk") else 0
         return (steps + DRAW * s.draws) * plain + variational * bayesian
 
-    return reference + s.map_steps * plain + sum(row(arm.method, arm.settings) for arm in task.arms)
+    return reference * scored_by_hmc + s.map_steps * plain + sum(row(arm.method, arm.settings) for arm in task.arms)
 
 
 def _rounds(method: str, s: Any, plain: float, bayesian: float, train: float, test: float) -> float:

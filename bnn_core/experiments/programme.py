@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._support import checks
+from ..datasets.tables import SPLITS, UCI
 from ..harness.protocol import Arm
 from ..harness.registry import get_experiment
 from ..harness.tasks import Task, tasks_of
@@ -51,6 +52,15 @@ def _priors(arm: Arm[Any]) -> int:
     return 0 if arm.variant.startswith("wide") else 3 if arm.variant in ("", *ONE_OF_EACH) else 1
 
 
+def _splits(dataset: str) -> Callable[[Arm[Any]], int]:
+    def count(arm: Arm[Any]) -> int:
+        if dataset == "power-plant" and arm.method not in ("dnn", "gp", "mc-dropout", "laplace"):
+            return 5
+        return 10 if arm.variant == "recipe" else SPLITS
+
+    return count
+
+
 PARTS = (
     Part(1, "regression", "gp-homoscedastic", "paper", lambda arm: 20),
     Part(1, "regression", "gp-heteroscedastic", "paper", lambda arm: 20),
@@ -78,6 +88,7 @@ PARTS = (
     Part(12, "distillation", "svhn5", "reduced", _only(3, "sgd", "bbb", variant="T=1")),
     Part(13, "fidelity", "digits", "paper", lambda arm: 3),
     Part(13, "fidelity", "two-clusters", "paper", lambda arm: 3),
+    *(Part(14, "uci", name, "paper", _splits(name)) for name in UCI),
 )
 
 

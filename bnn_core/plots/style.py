@@ -14,6 +14,7 @@ from ..harness import plugins
 # Methods that never share a figure may share a colour. Relatives differ in their line as well.
 STYLES = {
     "exact": ("#000000", "--"),
+    "gp": ("#000000", "--"),
     "dnn": ("#777777", "-"),
     "sgd": ("#777777", "-"),
     "ensemble": ("#000000", ":"),
