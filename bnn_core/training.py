@@ -141,20 +141,32 @@ def fit(
 ) -> History:
     """Train `model` in place for `epochs` or `steps`, whichever ends first (20 epochs if neither is given).
 
-    - data, validation: `(x, y)` as tensors, arrays, lists or data frames; or a DataLoader of tuples or dicts, in
-      which case `batch_size` is unused. A model keeps a frame's column names, and later frames are put in their order.
-    - objective: called as `objective(model, x, y, batch=(i, B))`, or with `batch=None` if the loader has no
-      length; `NLL()` by default.
-    - optimizer: an optimiser, or a function from parameters to one; Adam at 1e-3 by default.
-    - scheduler: stepped after every update.
-    - patience: stop after so many epochs without a better validation `monitor` ("nll" or "accuracy"). With a
-      patience, the model ends with its best epoch's weights.
-    - seed: governs the order of the batches and all noise, and leaves torch's global state alone.
+    - model: any `nn.Module`, Bayesian or plain. Parts of it that are in `eval()` stay so, unless all of it is: then
+      all that is not frozen trains. Its modes are put back afterwards.
+    - data: `(x, y)` as tensors, arrays, lists or data frames, shuffled in each epoch; or a DataLoader of tuples or
+      dicts. A model keeps a frame's column names, and later frames are put in their order.
+    - objective: what to minimise, such as an `ELBO`; by default `NLL()`, a classifier's cross-entropy. It is called
+      as `objective(model, x, y, batch=(i, B))` on batch i of B, or with `batch=None` if the loader has no length.
+    - epochs: the most passes over `data`.
+    - steps: the most updates, one for each batch. They may end inside an epoch.
+    - batch_size: the rows in a batch. A DataLoader keeps its own.
+    - optimizer: an optimiser or a `Sampler`, or a function from parameters to one; by default Adam at 0.001.
+    - scheduler: a learning-rate scheduler of that optimiser, stepped after every update.
+    - validation: held-out rows, in any form that `data` takes. They are scored after each epoch, by the objective's
+      likelihood and without its penalty.
+    - validation_samples: the draws that predict those rows; by default 30, or one for a plain network.
+    - monitor: the validation score that picks the best epoch: "nll" or, for a classifier, "accuracy".
+    - patience: stop after so many epochs without a better `monitor`, and go back to the best epoch's weights. It
+      needs `validation`. Without a patience the model keeps its last weights.
+    - on_step: a function that receives a `Step` after every update.
+    - seed: governs the order of the batches and all noise, and leaves torch's global state alone. Without one, a
+      seed is taken from torch's generator.
+    - device: where to move the model, which stays there; by default it is not moved. The data follow it.
     - progress: show a bar; by default only on a terminal.
-    - checkpoint: resumes from, and is offered, the state at the end of an epoch.
+    - checkpoint: a `Checkpoint`, from which the run resumes, and which is offered the state after each epoch.
 
-    Raises `DivergenceError` if the loss stops being finite, or stays 10,000 times above its start. Modes
-    are as in `training_mode`.
+    Returns each epoch's loss and validation scores, as a `History`. Raises `DivergenceError` if the loss stops being
+    finite, or stays 10,000 times above its start.
     """
     from tqdm import tqdm
 
