@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from bnn_core._fast import products
 from bnn_core._support.files import write_atomically
 from bnn_core.harness.records import environment
 from bnn_core.paths import ROOT
@@ -30,6 +31,8 @@ def run_races(titles: list[str], processes: int) -> dict[str, Any]:
         "format_version": 1,
         "environment": environment(torch.device("cpu")),
         "versions": {name: found.version for name in PACKAGES for found in metadata.distributions(name=name)},
+        "processes": processes,
+        "onednn_layers": products.MKL_IS_SLOW,
         "races": {},
         "races_memory_kept": {},
     }
@@ -58,6 +61,7 @@ def main() -> None:
         print(page.render(run_races(titles, arguments.processes)))
         return
     record = run_races(list(contenders.RACES), arguments.processes)
+    print(page.render(record), "Growth", sep="\n", flush=True)  # so that a failure below does not lose the timings
     record["growth"] = {}
     for name, sized in growth.GROWTH.items():
         both = measure.race({"small": sized(1), "large": sized(10)}, rounds=5, calls=2)

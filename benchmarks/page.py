@@ -10,7 +10,8 @@ from .measure import quartiles
 DEFAULT, FUSED, PEERS = "Training step, default Adam", "Training step, fused Adam", ("torchbnn", "bayesian-torch")
 PREDICTING = "Predicting 10,000 rows, ten draws"
 ALLOCATORS = {"races": "default allocator", "races_memory_kept": "memory kept"}
-# label, race, the contenders whose best time is divided, the divisor, whether more is better, floor, aim
+GOALS = ("required", "hoped for")
+# label, race, the contenders whose best time is divided, the divisor, whether more is better, required, hoped for
 TARGETS = (
     ("BBB step: speed-up over the best peer", DEFAULT, PEERS, "bnn_core BBB", True, 1.2, 1.5),
     ("the same, all with fused Adam", FUSED, PEERS, "bnn_core BBB", True, 1.2, 1.5),
@@ -38,8 +39,13 @@ TARGETS = (
 )
 
 
-def _spread(values: list[float]) -> str:
-    low, median, high = (f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in values)
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def spread(values: list[float]) -> str:
+    """The median, and in brackets the quartiles."""
+    low, median, high = map(_figure, values)
     return f"{median} ({low} to {high})"
 
 
@@ -56,26 +62,44 @@ def verdict(goal: float | None, medians: list[float], more: bool) -> str:
     return f"{goal}: {'met' if all(met) else 'missed with one' if any(met) else 'missed'}"
 
 
+def _goal(goal: float | None, medians: list[float], more: bool) -> str:
+    return "" if goal is None else f"{'at least' if more else 'at most'} {verdict(goal, medians, more)}"
+
+
+def _conditions(record: dict[str, Any]) -> str:
+    """The machine and the libraries, and what else the record says of how it was made."""
+    machine = record["environment"]
+    versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
+    said = [
+        f"Measured on {machine['hardware']}, with {machine['threads']} threads; Python {machine['python']}, {versions}."
+    ]
+    if "processes" in record:
+        said.append(f"Fresh processes for each setting of the allocator: {record['processes']}.")
+    if record.get("onednn_layers") is False:
+        said.append(
+            "On this processor the dense layers use torch's products anyway, so a row \"with torch's products\" "
+            "repeats the same work, and shows how much a timing varies by chance."
+        )
+    return " ".join(said) + "\n"
+
+
 def render(record: dict[str, Any]) -> str:
-    """A record of only some races gives their targets and timings."""
+    """A record of only some races gives their ratios and timings."""
     races, lines = record["races"], []
     columns = {title: record[key] for key, title in ALLOCATORS.items() if key in record}
     for label, race, tops, bottom, more, *goals in TARGETS:
         if {*tops, bottom} <= races.get(race, {}).keys():
             found = [min((ratio(c[race], top, bottom) for top in tops), key=lambda q: q[1]) for c in columns.values()]
-            lines.append([label, *map(_spread, found), *(verdict(g, [q[1] for q in found], more) for g in goals)])
-    machine = record["environment"]
-    versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
+            lines.append([label, *map(spread, found), *(_goal(g, [q[1] for q in found], more) for g in goals)])
     parts = [
-        f"Measured on {machine['hardware']}, with {machine['threads']} threads; "
-        f"Python {machine['python']}, {versions}.\n",
-        "## Targets\n\n" + markdown_table(["work", *columns, "floor", "aim"], lines),
-        "## Timings\n\nThese are with the default allocator.\n",
+        _conditions(record),
+        "## Ratios and goals\n\n" + markdown_table(["work", *columns, *GOALS], lines),
+        '## Timings\n\nThese are with the default allocator. "Relative" is a multiple of the first row\'s time.\n',
     ]
     for race, times in races.items():
         unit = next(iter(times))
         rows = [
-            [name, _spread(quartiles(t["ms"])), f"{ratio(times, name, unit)[1]:.3g}", str(t.get("peak_mb", ""))]
+            [name, spread(quartiles(t["ms"])), _figure(ratio(times, name, unit)[1]), str(t.get("peak_mb", ""))]
             for name, t in times.items()
         ]
         parts.append(markdown_table([race, "ms (quartiles)", "relative", "peak MB"], rows))
@@ -83,7 +107,7 @@ def render(record: dict[str, Any]) -> str:
             parts.append(hamiltonian.note({name: quartiles(t["ms"])[1] for name, t in times.items()}))
     if "growth" not in record:
         return "\n".join(parts)
-    growth = [[name, _spread(values)] for name, values in record["growth"].items()]
+    growth = [[name, spread(values)] for name, values in record["growth"].items()]
     memory = [[name, f"{size:,}"] for name, size in record["memory_mb"].items()]
     profiles = [
         [name, ", ".join(f"{op} {share}%" for op, share in ops.items())] for name, ops in record["profiles"].items()

@@ -20,17 +20,18 @@ from bnn_core.paths import ROOT
 
 from .contenders import SIGMA, Work, data, mlp
 from .measure import quartiles, race
+from .page import GOALS, spread
 
 DRAWS, ROWS, CLASSES, MEMORY_MB = 30, 100_000, 1000, 2**31 // 10**6
 HEAD, ONE_ROW, GROWTH = "30 draws of ResNet-18's last layer", "decide on one row of the MLP", "calibrate"
-# label, race, contender, divisor, floor, aim
+# label, race, contender, divisor, required, hoped for
 TARGETS = (
     ("30 draws of a variational last layer on ResNet-18, in plain passes", HEAD, "variational", "plain", 1.3, 1.05),
     ("the same with a Laplace last layer", HEAD, "laplace", "plain", 1.3, 1.05),
     ("decide on one row, 30 draws of the MLP, in 30 plain passes", ONE_ROW, "decide", "plain", 6, 2.5),
-    ("30 stored networks, likewise", ONE_ROW, "stored", "plain", None, None),
-    ("calibrate, at ten times the rows", GROWTH, "rows", "base", 11, None),
-    ("calibrate, at ten times the draws", GROWTH, "draws", "base", 11, None),
+    ("for comparison, one row through 30 stored networks, in 30 plain passes", ONE_ROW, "stored", "plain", None, None),
+    ("calibrate: ten times the rows multiplies the time by", GROWTH, "rows", "base", 11, None),
+    ("calibrate: ten times the draws multiplies the time by", GROWTH, "draws", "base", 11, None),
 )
 
 
@@ -98,19 +99,19 @@ def peak_after(job: str, rows: int = ROWS) -> int:
 
 def render(record: dict[str, Any]) -> str:
     def verdict(goal: float | None, value: float) -> str:
-        return "" if goal is None else f"{goal:,}: {'met' if value <= goal else 'missed'}"
+        return "" if goal is None else f"at most {goal:,}: {'met' if value <= goal else 'missed'}"
 
     lines = []
     for label, name, top, bottom, *goals in TARGETS:
         times = record["races"][name]
-        low, median, high = quartiles([a / b for a, b in zip(times[top], times[bottom], strict=True)])
-        lines.append([label, f"{median:.3g} ({low:.3g} to {high:.3g})", *(verdict(goal, median) for goal in goals)])
+        found = quartiles([a / b for a, b in zip(times[top], times[bottom], strict=True)])
+        lines.append([label, spread(found), *(verdict(goal, found[1]) for goal in goals)])
     for job, size in record["memory_mb"].items():
         label = f"{job} on {ROWS:,} rows, {CLASSES:,} classes and {DRAWS} draws: peak MB of the process"
         lines.append([label, f"{size:,}", verdict(MEMORY_MB, size), ""])
     machine = record["environment"]
     heading = f"Measured on {machine['hardware']}, with {machine['threads']} threads.\n\n"
-    return heading + markdown_table(["work", "median (quartiles)", "floor", "aim"], lines)
+    return heading + markdown_table(["work", "measured", *GOALS], lines)
 
 
 def main() -> None:
