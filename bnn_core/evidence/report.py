@@ -5,7 +5,7 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -47,14 +47,48 @@ HEADINGS = {
     "wasserstein": "Wasserstein distance",
     "wasserstein_between": "Wasserstein distance in the gap",
     "model_sd_between": "model sd in the gap",
+    "median_sigma": "median σ",
     "passes": "passes over the data",
     "cpu_seconds": "CPU seconds",
 }
+# Settings whose names do not explain themselves. Any other is shown with spaces for its dots and underscores.
+SETTINGS = {
+    "apd_steps": "APD's steps",
+    "attack_rows": "rows attacked",
+    "average_thin": "steps between averaged samples",
+    "budget": "labels in all",
+    "candidates": "limit on the rows scored in a round",
+    "chain.burn_in": "burn-in",
+    "chain.lr": "chain's step size",
+    "chain.prior_precision": "chain's prior precision",
+    "chain.steps": "chain's steps",
+    "chain.temperature": "chain's temperature",
+    "chain.warmup": "chain's warm-up",
+    "gamma": "least sd of BDPK's prior",
+    "lr": "learning rate",
+    "lr_rows": "rows to which the step size is scaled",
+    "network.channels": "channels",
+    "network.dense": "hidden units",
+    "network.initial_weights": "initial weights",
+    "per_round": "labels a round",
+    "quick_data": "small data set",
+    "reference.samples": "HMC's samples",
+    "reference.warmup": "HMC's warm-up",
+    "sgd_lr": "SGD's learning rate",
+    "sgd_steps": "SGD's steps",
+    "student_lr": "student's learning rate",
+    "test_every": "rounds between tests",
+    "thin": "steps between a student's samples",
+    "trace_thin": "steps between traced samples",
+    "unseen": "unseen images",
+    "validation": "share held out for validation",
+}
+SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 SPREADS = {
     r" ± [\d.,]+ [|(]": "Mean ± standard deviation over seeds.",
     r" s\.e\.": "Where marked s.e., a published standard error over five runs.",
     r" \\\[": "Median [lower quartile, upper quartile] over seeds.",
-    r" \(of ": "Where only some runs have a finite value, their number is in brackets.",
+    r" \(of ": "A cell marked (of n) covers only the n runs that have a finite value.",
 }
 Row = tuple[str, str, str, str, str]  # experiment, dataset, scale, method, variant
 
@@ -153,10 +187,17 @@ def number(metric: str, mean: float, sd: float = math.nan) -> str:
         digits = 2
     elif "coverage" in metric:
         digits = 1
-    else:  # three significant digits
-        digits = min(8, 2 - math.floor(math.log10(abs(mean)))) if mean else 0
-    shown = [mean] if math.isnan(sd) or "bytes" in metric else [mean, sd]
-    return " ± ".join(f"{round(value, digits) + 0.0:,.{digits}f}" for value in shown)
+    else:  # three significant digits of the mean, or of a spread that dwarfs it
+        size = max(abs(mean), sd / 10 if math.isfinite(sd) else 0)
+        digits = max(0, min(8, 2 - math.floor(math.log10(size)))) if size > 1e-8 else 0
+    return with_spread(mean, math.nan if "bytes" in metric else sd, digits)
+
+
+def with_spread(value: float, spread: float, digits: int) -> str:
+    """Never "± 0.00": a small spread gets up to two more digits, and one that is smaller still is left out."""
+    enough = [d for d in range(digits, digits + 3) if round(spread, d) > 0]
+    shown, digits = ([value, spread], enough[0]) if enough else ([value], digits)
+    return " ± ".join(f"{round(part, digits) + 0.0:,.{digits}f}" for part in shown).replace("-", "−")
 
 
 def _cell(metric: str, values: np.ndarray, skewed: bool) -> str:
@@ -215,13 +256,61 @@ def table(
     return text + (f"\n*{' '.join(legend)}*\n" if legend else "")
 
 
+@dataclass(frozen=True)
+class _Setting:
+    """A setting's value, which prints as a person would write it."""
+
+    value: Any
+
+    def __str__(self) -> str:
+        match value := self.value:
+            case bool():
+                return "yes" if value else "no"
+            case int():
+                return f"{value:,}"
+            case float():
+                digits, _, power = f"{value:.3g}".partition("e")
+                if not power:
+                    return digits
+                return f"{value:,.0f}" if int(power) > 0 else f"{digits}×10{str(int(power)).translate(SUPERSCRIPTS)}"
+            case list() | tuple():
+                return listed([str(_Setting(item)) for item in value]) or "none"
+        return "none" if value is None else str(value)
+
+
+def _in_words(stored: dict[str, Any], settings: Any, prefix: str = "") -> dict[str, _Setting]:
+    """Stored settings under plain names. A record leaves out an `added` field at its default, which `settings` has."""
+    declared = fields(settings) if is_dataclass(settings) else ()
+    left_out = {f.name: f.default for f in declared if f.metadata.get("added") and f.name not in stored}
+    found = {}
+    for name, value in (stored | left_out).items():
+        if isinstance(value, dict):
+            found |= _in_words(value, getattr(settings, name, None), f"{prefix}{name}.")
+        else:
+            found[SETTINGS.get(prefix + name) or re.sub(r"[._]", " ", prefix + name)] = _Setting(value)
+    return found
+
+
+def _remarks(records: Sequence[Record]) -> list[str]:
+    """What the runs noted, with how many of a row's runs did."""
+
+    def metrics(found: re.Match[str]) -> str:
+        return f"no finite value for {listed([heading(name) for name in found[1].split(', ')])}."
+
+    runs, found = Counter(r.label for r in records), []
+    for (label, note), count in Counter((r.label, r.note) for r in records if r.note).items():
+        share = f", {count} of {runs[label]} runs" if runs[label] > 1 else ""
+        found.append(f"{label}{share}: " + re.sub(r"Not finite: (.*)\.$", metrics, note))
+    return found
+
+
 def notes(records: Sequence[Record], *, departures: bool = True) -> list[str]:
     """The data used, the settings that differ from the `paper` scale, and that scale's own departures."""
     changed: dict[str, dict[str, None]] = defaultdict(dict)
     labels = list(dict.fromkeys(r.label for r in records))
     for r in records:
         if arm := _arm(r, "paper"):
-            for text in differences(r.settings, arm.settings.values()):
+            for text in differences(*(_in_words(s, arm.settings) for s in (r.settings, arm.settings.values()))):
                 changed[text][r.label] = None
     found = list(dict.fromkeys(_describe_data(r.data) for r in records if r.data.get("sizes")))
     if changed:
@@ -229,7 +318,7 @@ def notes(records: Sequence[Record], *, departures: bool = True) -> list[str]:
         found.append(f"Differs from the paper scale: {'; '.join(texts)}.")
     if departures and (said := dict.fromkeys(text for r in records for text in _departures(r))):
         found.append(f"The paper scale departs from the publication: {'; '.join(said)}.")
-    return found + list(dict.fromkeys(f"{r.label}: {r.note}" for r in records if r.note))
+    return found + _remarks(records)
 
 
 def departures_link(experiment: str) -> str:
@@ -254,7 +343,7 @@ def commands(experiment: str, dataset: str, scale: str, seeds: Mapping[Arm[Any],
         variants[",".join(names), count].append(f"--variant {shlex.quote(variant)}")
     start = f"bnn reproduce {experiment} --scale {scale} --dataset {dataset}"
     return [
-        f"{start} --methods {names} {' '.join(flags)} --seeds {','.join(map(str, range(count)))} --device auto"
+        f"{start} --methods {names} {' '.join(flags)} --seeds {f'0-{count - 1}' if count > 1 else 0} --device auto"
         for (names, count), flags in variants.items()
     ]
 

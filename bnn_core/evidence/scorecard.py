@@ -1,6 +1,7 @@
 """The verdicts as Markdown."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -112,18 +113,24 @@ def targets(records: Sequence[Record]) -> str:
     return report.markdown_table(["mean accuracy (%)", "published", "target", "ours", "seeds", "result"], lines)
 
 
-def _number(c: Comparison, value: float) -> str:
+def _number(c: Comparison, value: float, interval: float = math.nan) -> str:
     if math.isnan(value):
         return ""
     digits = 2 if c.what.endswith("(%)") and c.matters < 1 else max(0, 1 - math.floor(math.log10(c.matters or 1)))
-    return f"{round(value, digits) + 0.0:.{digits}f}".replace("-", "−")
+    return report.with_spread(value, interval, digits)
 
 
 def _ours(finding: Finding) -> str:
     """The difference, or the one quantity, with its interval if it has one."""
     c = finding.comparison
-    interval = _number(c, finding.interval)
-    return _number(c, finding.gap if c.above else -finding.gap) + (f" ± {interval}" if interval else "")
+    return _number(c, finding.gap if c.above else -finding.gap, finding.interval)
+
+
+def _rise(finding: Finding) -> str:
+    """A switch's effect. A difference of percentages is in points."""
+    marked = re.fullmatch(r"(.*) \((.*)\)", finding.comparison.what)
+    what, unit = marked.groups() if marked else (finding.comparison.what, "")
+    return f"{what} rises by {_ours(finding)} {unit.replace('%', 'points')}".rstrip()
 
 
 def _statement(c: Comparison) -> str:
@@ -144,7 +151,7 @@ def _reason(j: Judgement) -> str:
     if j.verdict == REPRODUCED and any(finding.outcome != "holds" for finding in j.controls):
         return "Its control is not settled, so we cannot yet say what earns the credit."
     if j.verdict == NOT_REPRODUCED or (j.verdict == REPRODUCED and j.causes):
-        shown = "; ".join(f"{c.text} ({found.comparison.what}: {_ours(found)} more)" for c, found in j.causes)
+        shown = "; ".join(f"{c.text} ({_rise(found)})" for c, found in j.causes)
         return f"Cause: {shown}." if shown else "Cause unknown."
     return ""
 
@@ -162,7 +169,7 @@ def _with_value(text: str, found: Finding) -> str:
 
 def _table(parts: Sequence[Judgement]) -> str:
     """A line for each part, then one for each of its comparisons that was run. Controls matter only if it holds."""
-    lines = ["| comparison | ours | published | seeds | result |\n| --- | --- | --- | --- | --- |\n"]
+    lines = []
     for j in parts:
         verdict = j.verdict if j.trial.decides else SHOWN_ONLY
         lines.append(f"| **{j.trial.says}** ({_where(j)}): {j.tests[0].comparison.what} |||| **{verdict}** |\n")
@@ -176,7 +183,8 @@ def _table(parts: Sequence[Judgement]) -> str:
                 lines.append(
                     f"| {name} | {_ours(f)} | {_number(f.comparison, f.published)} | {f.seeds} | {f.outcome} |\n"
                 )
-    return "".join(lines)
+    ours = "ours ± 95% interval" if any("±" in line for line in lines) else "ours"
+    return f"| comparison | {ours} | published | seeds | result |\n| --- | --- | --- | --- | --- |\n{''.join(lines)}"
 
 
 def _section(parts: Sequence[Judgement]) -> str:
