@@ -282,7 +282,7 @@ def _in_words(stored: dict[str, Any], settings: Any, prefix: str = "") -> dict[s
     """Stored settings under plain names. A record leaves out an `added` field at its default, which `settings` has."""
     declared = fields(settings) if is_dataclass(settings) else ()
     left_out = {f.name: f.default for f in declared if f.metadata.get("added") and f.name not in stored}
-    found = {}
+    found: dict[str, _Setting] = {}
     for name, value in (stored | left_out).items():
         if isinstance(value, dict):
             found |= _in_words(value, getattr(settings, name, None), f"{prefix}{name}.")
