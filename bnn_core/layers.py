@@ -66,9 +66,9 @@ class BayesianLinear(BayesianLayer, nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         w: Any = self._modules.get("weight_posterior")
-        if w is None or w.mode == "mean":  # the plain layer, to the last bit
+        if w is None or (mode := w.mode) == "mean":  # the plain layer, to the last bit
             return super().forward(input)
-        if not (self.local and self.training and input.ndim <= 2) or w.mode == "fixed":
+        if not (self.local and self.training and input.ndim <= 2) or mode == "fixed":
             return linear(input, self.weight, self.bias)
         b = getattr(self, "bias_posterior", None)
         if w.count_use():
@@ -110,10 +110,10 @@ class MCDropout(Stochastic):
         self.p, self.shared, self.sequences = p, tuple(shared), sequences
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.mode == "mean":
+        if (mode := self.mode) == "mean":
             return x
         shape = [1 if dim in self.shared else size for dim, size in enumerate(x.shape)]
-        if self.mode != "fixed":
+        if mode != "fixed":
             return x * dropout(x.new_ones(shape), self.p) if self.shared else dropout(x, self.p)
         mask, source = x.new_ones(shape[1:][-1:] if self.sequences else shape[1:]), generator(x.device)
         if source is None or not self.p:

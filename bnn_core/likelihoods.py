@@ -214,9 +214,15 @@ class Categorical(Classification):
         self.class_dim, self.ignore_index, self.weight = class_dim, ignore_index, _weights("weight", weight)
 
     def logits(self, outputs: Tensor) -> Tensor:
-        logits = class_logits(outputs[:, None] if outputs.ndim == 1 else outputs.movedim(self.class_dim, -1))
-        _one_each("weight", self.weight, logits.shape[-1])
-        return logits
+        return class_logits(self._classes_last(outputs))
+
+    def _classes_last(self, outputs: Tensor) -> Tensor:
+        if outputs.ndim == 1:
+            outputs = outputs[:, None]
+        elif self.class_dim != -1:
+            outputs = outputs.movedim(self.class_dim, -1)
+        _one_each("weight", self.weight, max(2, outputs.shape[-1]))
+        return outputs
 
     def labels(self, y: Tensor) -> Tensor:
         labels = hard_labels(self.known(y))
@@ -227,11 +233,10 @@ class Categorical(Classification):
         return labels.masked_fill(~self.counted(y).reshape(labels.shape), self.ignore_index)
 
     def terms(self, outputs: Tensor, y: Tensor) -> Tensor:
-        logits, y = self.logits(outputs), self.known(y)
-        if logits.ndim > 2:
-            flat = outputs.movedim(self.class_dim, -1).flatten(0, -2)
-            return _categorical(flat, _shaped(y, logits).flatten()).view(logits.shape[:-1])
-        return _categorical(outputs[:, None] if outputs.ndim == 1 else outputs, y)
+        outputs, y = self._classes_last(outputs), self.known(y)
+        if outputs.ndim > 2:
+            return _categorical(outputs.flatten(0, -2), _shaped(y, outputs).flatten()).view(outputs.shape[:-1])
+        return _categorical(outputs, y)
 
     def class_weights(self, y: Tensor) -> Tensor:
         labels = hard_labels(y)
@@ -264,8 +269,8 @@ def _categorical(outputs: Tensor, y: Tensor) -> Tensor:
         if y.is_cpu:
             _soft_labels(y)
         return -(y * logits.log_softmax(1)).sum(1)
-    checks.labels(_shaped(y, logits), *logits.shape)
-    return cross_entropy(logits, y.long().flatten(), reduction="none")
+    checks.labels(y := _shaped(y, logits), *logits.shape)
+    return cross_entropy(logits, y.long(), reduction="none")
 
 
 def _soft_labels(y: Tensor) -> None:

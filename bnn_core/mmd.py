@@ -3,14 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ._fast.guard import shortcut
 from ._fast.kernels import MeanKernel
-from ._support import checks
-from .posteriors import GaussianPosterior, gaussians
+from ._support import checks, models
+from .posteriors import gaussians
 from .priors import Prior
 
 MAX_POINTS = 10_000  # in `mmd2`, whose memory is quadratic
@@ -176,10 +177,10 @@ def _check_samples(x: Tensor, y: Tensor, unbiased: bool) -> None:
 def unit_points(model: nn.Module) -> list[Tensor]:
     """For each layer, the current draw as (units, inputs + 1): a unit's weights with its bias appended."""
     remaining, layers = set(gaussians(model)), []
-    for module in model.modules():
-        own = [q for q in module.children() if isinstance(q, GaussianPosterior) and q in remaining]
-        remaining -= set(own)
+    for module in models.modules(model):
+        own: list[Any] = [q for q in dict.fromkeys(module._modules.values()) if q in remaining]
         if own:
+            remaining -= set(own)
             layers.append(torch.cat([q.centred(q.sample()).reshape(len(q.mu), -1) for q in own], 1))
     return layers
 

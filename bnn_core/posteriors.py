@@ -12,7 +12,7 @@ from torch.nn.functional import softplus
 from ._fast import private
 from ._fast.guard import shortcut
 from ._fast.reparameterisation import fused_draw
-from ._support import checks
+from ._support import checks, models
 from ._support.randomness import standard_normal
 from ._support.scope import SCOPE, scoped
 
@@ -42,12 +42,14 @@ class Stochastic(nn.Module):
 
     def remember(self, key: Any, compute: Callable[[], Tensor]) -> Tensor:
         """`compute()`, once for as long as the draw lasts."""
-        mode, memo = SCOPE.get().held.get(self, _FRESH)
-        if mode in ("fresh", "mean"):
-            return compute()
-        if key not in memo:
+        if key not in (memo := self._memo()):
             memo[key] = compute()
         return memo[key]
+
+    def _memo(self) -> dict[Any, Tensor]:
+        """What the present draw has computed. A fresh one starts empty, and nothing keeps it."""
+        mode, memo = SCOPE.get().held.get(self, _FRESH)
+        return {} if mode in ("fresh", "mean") else memo
 
 
 class GaussianPosterior(Stochastic):
@@ -84,13 +86,11 @@ class GaussianPosterior(Stochastic):
 
     @property
     def sigma(self) -> Tensor:
-        def compute() -> Tensor:
+        memo, key = self._memo(), ("sigma", torch.is_grad_enabled())
+        if key not in memo:
             scale = softplus(_precise(self.rho))
-            if self.kind == "weight":
-                return scale
-            return (scale * _precise(self.mu).square() + VARIANCE_FLOOR).sqrt()
-
-        return self.remember(("sigma", torch.is_grad_enabled()), compute)
+            memo[key] = scale if self.kind == "weight" else (scale * _precise(self.mu).square() + VARIANCE_FLOOR).sqrt()
+        return memo[key]
 
     @property
     def log_sigma(self) -> Tensor:
@@ -101,17 +101,18 @@ class GaussianPosterior(Stochastic):
 
     def sample(self) -> Tensor:
         """w = mu + sigma * eps, the reparameterised draw."""
-
-        def compute() -> Tensor:
+        memo, tracked = self._memo(), torch.is_grad_enabled()
+        if ("w", tracked) not in memo:
             mu = self.mu
-            eps = self.remember("eps", lambda: standard_normal(_precise(mu)))
+            if "eps" not in memo:
+                memo["eps"] = standard_normal(_precise(mu))
             if self.kind == "neuron":
-                return (self.sigma * eps).add_(mu).to(mu.dtype)
-            w, sigma = reparameterise(mu, _precise(self.rho), eps)
-            self.remember(("sigma", torch.is_grad_enabled()), lambda: sigma)
-            return w.to(mu.dtype)
-
-        return self.remember(("w", torch.is_grad_enabled()), compute)
+                w = (self.sigma * memo["eps"]).add_(mu)
+            else:
+                w, sigma = reparameterise(mu, _precise(self.rho), memo["eps"])
+                memo.setdefault(("sigma", tracked), sigma)
+            memo["w", tracked] = w if w.dtype == mu.dtype else w.to(mu.dtype)
+        return memo["w", tracked]
 
     def forward(self) -> Tensor:
         if (mode := self.mode) == "mean":
@@ -121,7 +122,8 @@ class GaussianPosterior(Stochastic):
                 "gradient checkpointing would draw a shared layer's weights again, and give wrong gradients; "
                 "leave shared and tied Bayesian layers outside the checkpointed part"
             )
-        self.count_use()
+        if mode in ("call", "held"):
+            self.count_use()
         return self.sample()
 
     def count_use(self) -> bool:
@@ -147,19 +149,13 @@ def _precise(values: Tensor) -> Tensor:
 
 
 def sources(model: nn.Module) -> list[Stochastic]:
-    """In the order of `model.modules()`, which is slower because it builds names. This runs four times a step."""
-    seen: dict[Any, None] = {}
-    waiting: list[Any] = [model]
-    while waiting:
-        if (module := waiting.pop()) is not None and module not in seen:
-            seen[module] = None
-            waiting += reversed(module._modules.values())
-    return [module for module in seen if isinstance(module, Stochastic)]
+    """The model's sources of noise, in the order of `model.modules()`."""
+    return [module for module in models.modules(model) if isinstance(module, Stochastic)]
 
 
 def gaussians(model: nn.Module) -> list[GaussianPosterior]:
     """The model's posteriors, a shared one once. A model without any is an error."""
-    found = [source for source in sources(model) if isinstance(source, GaussianPosterior)]
+    found = [module for module in models.modules(model) if isinstance(module, GaussianPosterior)]
     if not found:
         raise ValueError("the model has no Bayesian layers: convert it with bnn.to_bayesian, or use bnn.NLL")
     return found
@@ -167,7 +163,8 @@ def gaussians(model: nn.Module) -> list[GaussianPosterior]:
 
 def _holding(model: nn.Module, mode: str, keep: tuple[str, ...]) -> dict[Any, Any]:
     """What the scope holds, with a new draw in `mode` for each source of `model` that is not in a mode to `keep`."""
-    return SCOPE.get().held | {source: (mode, {}) for source in sources(model) if source.mode not in keep}
+    held = SCOPE.get().held
+    return held | {source: (mode, {}) for source in sources(model) if held.get(source, _FRESH)[0] not in keep}
 
 
 @contextmanager
@@ -188,9 +185,9 @@ def one_draw(model: nn.Module) -> Iterator[None]:
 def fixed_draw(model: nn.Module) -> Iterator[None]:
     """Inside the block the model is one network: weights are drawn now, and rows share dropout masks."""
     with scoped(held=_holding(model, "fixed", keep=("mean",))) as scope:
-        for source in sources(model):
-            if isinstance(source, GaussianPosterior):
-                with torch.no_grad():
+        with torch.no_grad():
+            for source in sources(model):
+                if isinstance(source, GaussianPosterior):
                     scope.held[source][1]["w", True] = source()  # a constant, also where an attack takes gradients
         yield
 
@@ -216,5 +213,7 @@ def _begin_call(model: nn.Module, _: Any) -> None:
 
 
 def _end_call(model: nn.Module, *_: Any) -> None:
-    scope, ended = SCOPE.get(), {source for source in sources(model) if source.mode == "call"}
-    SCOPE.set(scope._replace(held={source: draw for source, draw in scope.held.items() if source not in ended}))
+    scope = SCOPE.get()
+    if called := {source for source, (mode, _) in scope.held.items() if mode == "call"}:
+        ended = called.intersection(sources(model))
+        SCOPE.set(scope._replace(held={source: draw for source, draw in scope.held.items() if source not in ended}))

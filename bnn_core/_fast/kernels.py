@@ -12,7 +12,8 @@ from .products import inner
 
 def _squared_distances(x: Tensor, y: Tensor | None) -> Tensor:
     if y is None:  # x against itself is symmetric, so one quarter of the products is a copy
-        half, products = len(x) // 2, x.new_empty(len(x), len(x))
+        n = x.shape[0]
+        half, products = n // 2, x.new_empty(n, n)
         products[:half] = inner(x[:half], x)
         products[half:, :half], products[half:, half:] = products[:half, half:].T, inner(x[half:], x[half:])
         x2 = y2 = products.diagonal().clone()
@@ -40,8 +41,8 @@ class MeanKernel(torch.autograd.Function):
             if slopes is not None:
                 kernel.add_slope(slopes, term, bandwidth)
         if y is None and not skip_self:
-            total += len(x) * kernel(d2.new_zeros(()))
-        ctx.pairs = d2.numel() - (len(x) if skip_self else 0)
+            total += x.shape[0] * kernel(d2.new_zeros(()))
+        ctx.pairs = d2.numel() - (x.shape[0] if skip_self else 0)
         ctx.save_for_backward(x, y, slopes)
         return total / ctx.pairs
 

@@ -22,11 +22,10 @@ def serves(like: Tensor) -> bool:
 
 def look_up(shape: torch.Size, seed: int) -> Tensor:
     stream, values = np.random.SFC64(seed), np.empty(shape.numel(), np.float32)
-    table = torch.from_numpy(_quantiles())
     for start in range(0, len(values), BLOCK):
         block = values[start : start + BLOCK]
         bits = stream.random_raw(-(-len(block) // 4)).view(np.uint16)[: len(block)]
-        torch.index_select(table, 0, torch.from_numpy(bits.astype(np.int32)), out=torch.from_numpy(block))
+        _quantiles().take(bits, out=block, mode="wrap")  # nothing wraps, but the default mode would copy the block
     return torch.from_numpy(values).view(shape)
 
 

@@ -33,7 +33,7 @@ def inner(x: Tensor, y: Tensor) -> Tensor:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """torch's `linear`, with the same value and gradients up to rounding."""
     if MKL_IS_SLOW and _suits(x, weight, bias):
-        return FastLinear.apply(x, weight, bias)
+        return (FastLinear.apply if torch.is_grad_enabled() else _onednn)(x, weight, bias)
     return nn.functional.linear(x, weight, bias)
 
 

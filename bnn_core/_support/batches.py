@@ -74,11 +74,11 @@ def call_on_rows(model: nn.Module, inputs: Any) -> Tensor:
             raise _no_batch(found[0]) from error
         raise
     x = inputs if isinstance(inputs, Tensor) else tensors(inputs)[0]
-    if outputs.ndim > 1 and len(outputs) == len(x):
+    aligned = outputs.shape[:1] == x.shape[:1]  # which a row is too, if it has as many features as outputs
+    if outputs.ndim > 1 and aligned:
         return outputs
     if len(x) == 1 and outputs.ndim < 2 and not (x.ndim > 2 and models.may_be_one_row(model, x)):
         return outputs.reshape(1, -1)  # the model has squeezed a batch of one row
-    aligned = outputs.shape[:1] == x.shape[:1]  # which a row is too, if it has as many features as outputs
     if (not aligned or (x.ndim == 1 and models.last_width(model) == len(x))) and models.may_be_one_row(model, x):
         raise _no_batch(x)
     return outputs[:, None] if outputs.ndim == 1 else outputs
@@ -98,8 +98,9 @@ def _by_position(model: nn.Module, inputs: tuple[Any, ...]) -> Any:
 
 def _in_float_type(model: nn.Module, inputs: Any) -> Any:
     dtype = models.float_type(model) if isinstance(model, nn.Module) else None
-    inputs = as_tensors(inputs, dtype)
-    found = [inputs] if isinstance(inputs, Tensor) else tensors(inputs)
+    if isinstance(inputs, Tensor) and inputs.dtype == dtype:
+        return inputs
+    found = tensors(inputs := as_tensors(inputs, dtype))
     if dtype is None or all(x.dtype == dtype for x in found):
         return inputs
     if any(p.dtype != dtype and p.is_floating_point() for p in model.parameters()):

@@ -10,6 +10,17 @@ BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
 
 
+def modules(model: nn.Module, found: dict[nn.Module, None] | None = None) -> dict[nn.Module, None]:
+    """`model.modules()` as the keys of a dict, for what runs at every step or draw. Torch's own builds names."""
+    found = {model: None} if found is None else found
+    for child in model._modules.values():
+        if child is not None and child not in found:
+            found[child] = None
+            if child._modules:
+                modules(child, found)
+    return found
+
+
 def unwrapped(model: nn.Module) -> nn.Module:
     """The module to which a parallel or compiled wrapper passes its arguments."""
     while True:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from . import batches
+from . import batches, models
 from .randomness import borrowed_generator, own_generator
 
 _MODE_LOCK = threading.RLock()
@@ -18,7 +18,7 @@ _MODES: dict[nn.Module, list[bool]] = {}  # a module's `training` flag as each r
 @contextmanager
 def keeping_modes(model: nn.Module) -> Iterator[None]:
     """Restore every submodule's `training` flag after the block."""
-    modes = [(module, module.training) for module in model.modules()]
+    modes = [(module, module.training) for module in models.modules(model)]
     try:
         yield
     finally:
@@ -29,7 +29,7 @@ def keeping_modes(model: nn.Module) -> Iterator[None]:
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """`eval()` inside the block. Of overlapping blocks, the last to end gives back the modes that the first found."""
-    modules = list(model.modules())
+    modules = models.modules(model)
     try:
         with _MODE_LOCK:
             for module in modules:
@@ -54,7 +54,7 @@ def is_foreign(code: Any) -> bool:
 def has_foreign_code(model: nn.Module) -> bool:
     return any(
         is_foreign(code) or "forward" in vars(module)
-        for module in model.modules()
+        for module in models.modules(model)
         for code in (module, *module._forward_pre_hooks.values(), *module._forward_hooks.values())
     )
 
