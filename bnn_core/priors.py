@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -133,13 +134,10 @@ class Uniform(Prior):
         return torch.empty_like(like).uniform_(-self.bound, self.bound)
 
     def kl(self, q: GaussianPosterior) -> Tensor:
-        raise self._infinite()
+        self.require_finite_kl()
 
-    def require_finite_kl(self) -> None:
-        raise self._infinite()
-
-    def _infinite(self) -> InfiniteKL:
-        return InfiniteKL(
+    def require_finite_kl(self) -> NoReturn:
+        raise InfiniteKL(
             "the KL divergence to a uniform prior is infinite, because a Gaussian posterior has mass "
             f"outside [-{self.bound}, {self.bound}]; use MMDLoss, or another prior"
         )

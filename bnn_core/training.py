@@ -4,7 +4,6 @@ import copy
 import itertools
 import math
 import operator
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Sized
 from contextlib import ExitStack, closing, contextmanager, nullcontext
@@ -180,7 +179,7 @@ def fit(
     if held_out is not None and isinstance(likelihood, Function):  # if it cannot score, say so before the first epoch
         _validate(model, batches.Batched(held_out[0][:1]), held_out[1], likelihood, 1, 0, History())
     history, best_state, parts = History(), None, {"model": model, "optimizer": optimizer, "scheduler": scheduler}
-    hidden, watch = not (sys.stderr.isatty() if progress is None else progress), _Runaway()
+    hidden, watch = None if progress is None else not progress, _Runaway()  # None: tqdm looks for a terminal
 
     def over() -> bool:
         waited = len(history.loss) - (history.best_epoch or 0)

@@ -5,12 +5,11 @@ import shutil
 import tempfile
 import time
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from . import records
 from .checkpoints import Checkpoints
@@ -100,19 +99,14 @@ def run_task(
         shutil.rmtree(own, ignore_errors=True)
 
 
-@contextmanager
-def _claimed(experiment: Experiment, task: Task, folder: Path, wait: bool) -> Iterator[None]:
+def _claimed(experiment: Experiment, task: Task, folder: Path, wait: bool) -> AcquireReturnProxy:
     """The operating system holds the lock, and so lets go of it when a runner is killed."""
     key = records.digest({"task": [task.dataset, task.scale, repr(experiment.shared(task.arms[0])), task.seed]}, {})
     lock = FileLock(folder / PROGRESS / "locks" / f"{task.experiment}_{key}.lock", timeout=-1 if wait else 0)
     try:
-        lock.acquire()
+        return lock.acquire()
     except Timeout:
         raise Busy from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _rescue(record: Record) -> str:

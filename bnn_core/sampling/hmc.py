@@ -9,7 +9,6 @@ the steps, so the chain samples the posterior exactly. Each weight has its own e
 """
 
 import math
-import sys
 import warnings
 from dataclasses import asdict
 from typing import Any, NamedTuple, Self
@@ -128,7 +127,7 @@ def run_hmc(
     if not (state.log_p.isfinite().all() and state.gradient.isfinite().all()):
         raise ValueError("the log posterior is not finite where the chains start: standardise the inputs and targets")
     kept, rises = [], []
-    hidden = not (sys.stderr.isatty() if progress is None else progress)
+    hidden = None if progress is None else not progress  # None: tqdm looks for a terminal
     for number in (bar := tqdm(range(1 - warmup, length + 1), disable=hidden, leave=False)):
         state, rise = transition(target, state, *jittered(adaptation.step, leapfrog, source), source)
         acceptance = torch.exp(-rise).clamp(max=1)

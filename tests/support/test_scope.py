@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import bnn_core as bnn
+from bnn_core._support.models import modules
 from bnn_core._support.scope import SCOPE
 from bnn_core._support.sharing import evaluating
 
@@ -35,6 +36,27 @@ def test_the_scope_keeps_nothing_after_a_failed_call():
         with pytest.raises(RuntimeError):
             call(torch.ones(1, 3))
         assert SCOPE.get() == before
+
+
+def test_a_call_inside_another_models_call_ends_only_its_own_draws():
+    outer, inner = (bnn.to_bayesian(nn.Sequential(nn.Linear(2, 2))) for _ in range(2))
+    modes = []
+
+    def look(*_):
+        inner(torch.ones(1, 2))
+        modes.extend(model[0].weight_posterior.mode for model in (outer, inner))
+
+    outer[0].register_forward_hook(look)
+    outer(torch.ones(1, 2))
+    assert modes == ["call", "fresh"] and not SCOPE.get().held
+
+
+def test_the_walk_over_modules_has_torchs_order():
+    """The order decides which noise each tensor gets from a seed."""
+    shared = nn.Sequential(bnn.BayesianLinear(2, 2), nn.ReLU())
+    model = nn.Sequential(nn.Sequential(nn.Tanh(), shared), shared[0], nn.Linear(2, 2), shared)
+    model.add_module("absent", None)
+    assert list(modules(model)) == list(model.modules())
 
 
 def test_a_hook_that_draws_gets_a_seeded_generator():
