@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.stats import binom
 
+from ..harness.records import Record, Records
 from ..metrics import Reliability
 from .style import STYLES, figure
 
@@ -96,6 +97,29 @@ def sampling_floor(rows: Sequence[int], simulated: np.ndarray) -> Figure:
     ax.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
     ax.minorticks_off()
     ax.legend()
+    return fig
+
+
+def against_published(
+    panels: Mapping[str, tuple[Mapping[str, float], Sequence[Record]]], names: Mapping[str, str]
+) -> Figure:
+    """Table 3 of Pomponi et al. as a picture. For each title, (each method's published ECE, our runs).
+
+    Each method in `names` has a line, with a mark for each of our seeds before and after temperature scaling.
+    """
+    fig, axes = figure(1, len(panels), height=1.4 + 0.42 * len(names), sharey=True, squeeze=False)
+    for ax, (title, (published, records)) in zip(axes.flat, panels.items(), strict=True):
+        for y, method in enumerate(names):
+            runs = Records(records).where(method=method, variant="", status="ok")
+            ax.plot(published.get(method, math.nan), y - 0.22, "D", color="black", fillstyle="none", label="published")
+            ax.plot(runs.values("ece"), [y] * len(runs), "o", color="#D55E00", alpha=0.7, label="ours")
+            scaled = runs.values("ece_scaled")
+            ax.plot(scaled, [y + 0.22] * len(runs), "x", color="#0072B2", mew=1.2, label="ours, temperature scaled")
+            ax.axhline(y + 0.5, color="0.8", linewidth=0.6)
+        ax.set(title=title, xlabel="ECE (%)", xlim=(0, 1.05 * ax.get_xlim()[1]), ylim=(len(names) - 0.5, -0.5))
+        ax.grid(False, axis="y")
+    axes[0, 0].set_yticks(range(len(names)), names.values())
+    fig.legend(handles=axes[0, 0].lines[:3], loc="outside lower center", ncols=3)
     return fig
 
 

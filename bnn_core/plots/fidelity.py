@@ -23,6 +23,7 @@ def bands(
     truth: Tensor | None = None,
     reference: Band | None = None,
     columns: int = 2,
+    names: Mapping[str, str] | None = None,
 ) -> Figure:
     """A panel for each method: its mean and two sds to each side, with the `reference`'s band as dotted lines."""
     rows, x = -(-len(methods) // columns), x.flatten()
@@ -36,12 +37,12 @@ def bands(
         if reference is not None:
             for sign, label in ((-2, "HMC's band"), (2, None)):
                 ax.plot(x, reference[0] + sign * reference[1], ":", color="black", linewidth=1, label=label)
-        ax.set(title=method, xlabel="x", ylabel="y", ylim=(-3.5, 3.5))
+        ax.set(title=(names or {}).get(method, method), xlabel="x", ylabel="y", ylim=(-3.5, 3.5))
         ax.label_outer()
     for ax in axes.flat[len(methods) :]:
         ax.remove()
     if truth is not None or reference is not None:
-        axes[0, 0].legend(loc="lower left")
+        axes[0, 0].legend(loc="lower left", ncols=2)
     return fig
 
 
@@ -57,13 +58,53 @@ def against_cost(panels: Mapping[str, tuple[Sequence[Record], str, str]]) -> Fig
     return fig
 
 
-def _points(ax: Axes, runs: Records, metric: str) -> None:
+def named_against_cost(panels: Mapping[str, tuple[Sequence[Record], str, str]], names: Mapping[str, str]) -> Figure:
+    """`against_cost` with each point named beside it. Cost is in plain trainings, so each panel needs `dnn`."""
+    fig, axes = figure(1, len(panels), height=4.6, squeeze=False)
+    for ax, (title, (records, metric, name)) in zip(axes.flat, panels.items(), strict=True):
+        runs = Records(records).where(status="ok")
+        places = _points(ax, runs, metric, float(np.mean(runs.row("dnn").values("passes"))))
+        ax.set(title=title, xscale="log", xlabel="cost (plain training = 1)", ylabel=name, xlim=(0.7, 600))
+        ax.set_xticks([1, 10, 100], ["1", "10", "100"])
+        ax.set_ylim(bottom=0)
+        if again := places.pop("hmc-again", None):  # far from the rest, so it is named where it stands
+            ax.annotate(
+                names.get("hmc-again", "hmc-again"),
+                again,
+                (0, -14),
+                textcoords="offset points",
+                ha="center",
+                fontsize=9,
+            )
+        labels = sorted(places, key=lambda label: places[label][1])
+        heights = _apart([places[label][1] for label in labels], 0.042 * ax.get_ylim()[1])
+        for label, height in zip(labels, heights, strict=True):
+            shade = colour(runs.row(label)[0].method)
+            leader = {"arrowstyle": "-", "color": shade, "linewidth": 0.6, "relpos": (0, 0.5), "shrinkB": 5}
+            text = names.get(label, label)
+            ax.annotate(text, places[label], (15, height), va="center", fontsize=9, arrowprops=leader, zorder=1.9)
+    return fig
+
+
+def _apart(heights: Sequence[float], gap: float) -> np.ndarray:
+    """The nearest heights, in least squares, that keep their rising order and lie `gap` apart."""
+    from sklearn.isotonic import IsotonicRegression
+
+    steps = gap * np.arange(len(heights))
+    return IsotonicRegression().fit_transform(steps, heights - steps) + steps
+
+
+def _points(ax: Axes, runs: Records, metric: str, unit: float = 1.0) -> dict[str, tuple[float, float]]:
+    """Draw each row, and return where it lies. `unit` is the passes that count as a cost of 1."""
+    places = {}
     for label in dict.fromkeys(r.label for r in runs if r.method != "hmc"):
         row = runs.row(label)
-        cost, values, method = float(np.mean(row.values("passes"))), row.values(metric), row[0].method
+        cost, values, method = float(np.mean(row.values("passes"))) / unit, row.values(metric), row[0].method
         shade, marker = colour(method), MARKERS.get(method, "o")
         ax.vlines(cost, values.min(), values.max(), color=shade, linewidth=1)
         face, size = "none" if row[0].variant else shade, 11 if marker == "*" else 7
         ax.plot(cost, values.mean(), marker, color=shade, markerfacecolor=face, markersize=size, label=label)
         if method == "hmc-again":
             ax.axhline(values.mean(), color=shade, linestyle=":", linewidth=1)
+        places[label] = cost, float(values.mean())
+    return places

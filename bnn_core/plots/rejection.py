@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from torch import Tensor
 
 from ..harness.records import Record
+from ..metrics import risk_coverage
 from .style import figure
 
 MEASURES: dict[str, dict[str, Any]] = {
     "bcu": {"label": "BCU", "color": "#332288", "linestyle": "-", "marker": "o"},
-    "expected_entropy": {"label": "Eq. 6", "color": "#CC6677", "linestyle": "--", "marker": "s"},
+    "expected_entropy": {"label": "mean of the entropies", "color": "#CC6677", "linestyle": "--", "marker": "s"},
     "predictive_entropy": {"label": "entropy of the mean", "color": "#44AA99", "linestyle": ":", "marker": "^"},
 }
 Rows = Mapping[str, Sequence[Record]]  # a title, and that row's runs
@@ -68,7 +70,7 @@ def thresholds(scores: Mapping[str, Tensor], limits: Mapping[str, Mapping[float,
             ax.axvline(limit, color="black", linestyle=("-", "--", ":")[i % 3], label=f"γ = {gamma:g}")
         ax.set_xlabel(name)
         ax.locator_params(axis="x", nbins=5)
-    axes[0, 0].set_ylabel("rows")
+    axes[0, 0].set_ylabel("images")
     fig.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return fig
 
@@ -87,6 +89,18 @@ def cut(scores: Mapping[str, Tensor], correct: Mapping[str, Tensor], limit: floa
         ax.set(title=title, xlabel=label, xlim=(0, edges[-1]))
     axes[0, 0].set_ylabel("images")
     fig.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return fig
+
+
+def errors_kept(scores: Mapping[str, Tensor], correct: Tensor, title: str) -> Figure:
+    """The error among the rows kept, against the share kept, for each of `MEASURES` in `scores`."""
+    fig, ax = figure(height=3.1)
+    ax.axhline(100 * float((~correct).double().mean()), color="0.4", linestyle="-.", label="rejecting at random")
+    for measure, values in scores.items():
+        found = risk_coverage(values, correct)
+        ax.plot(100 * found.coverage, 100 * found.risk, **MEASURES[measure] | {"marker": ""})
+    ax.set(title=title, xlabel="share kept (%)", ylabel="errors among those kept (%)", xlim=(30, 100))
+    ax.legend(loc="center left")
     return fig
 
 
@@ -125,13 +139,14 @@ def by_coverage(rows: Rows, inputs: Mapping[str, Sequence[str]]) -> Figure:
                 _band(ax, coverage, curve(runs, name, measure, "accuracy_at_coverage"), measure)
                 kept = 100 - curve(runs, name, measure, "discarded").mean(0)
                 accuracy = curve(runs, name, measure, "accuracy").mean(0)
-                points = {"linestyle": "none", "label": f"{style['label']}, by Eq. 15", "fillstyle": "none"}
+                points = {"linestyle": "none", "fillstyle": "none"}
                 ax.plot(kept, accuracy, **style | points, markersize=5, markeredgewidth=1)
             ax.set_title(f"{title}\n{describe(name)}")
         row[0].set_ylabel("accuracy when kept (%)")
     for ax in axes[-1]:
-        ax.set_xlabel("rows kept (%)")
-    fig.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+        ax.set_xlabel("share kept (%)")
+    handles = [Line2D([], [], **style, fillstyle="none", markeredgewidth=1) for style in MEASURES.values()]
+    fig.legend(handles=handles, loc="outside lower center", ncols=3)
     return fig
 
 

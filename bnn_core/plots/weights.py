@@ -1,6 +1,7 @@
 """Pictures of priors, of penalties, and of the weights that training leaves."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -82,17 +83,19 @@ def priors(names: Sequence[str]) -> Figure:
     return fig
 
 
-def histograms(records: Sequence[Record]) -> Figure:
+def histograms(records: Sequence[Record], *, titles: Sequence[str] | None = None, columns: int = 2) -> Figure:
     """Fig. 3 of Pomponi et al.: one draw of each layer's weights, with a panel to a run."""
-    columns = min(2, len(records))
+    columns, titles = min(columns, len(records)), titles or [record.label for record in records]
     fig, axes = figure(-(-len(records) // columns), columns, height=2.5, squeeze=False)
-    for ax, record in zip(axes.flat, records, strict=False):
+    for ax, record, title in zip(axes.flat, records, titles, strict=False):
         for number, (layer, dashes) in enumerate(zip(record.curves["weights"], DASHES * 9, strict=False), 1):
             edges, density = np.array(layer["edges"]), np.array(layer["density"])
             if np.prod(layer["shape"]) < 5000:  # too few weights for so many bins
                 edges, density = edges[::3], density.reshape(-1, 3).mean(1)
             ax.plot((edges[1:] + edges[:-1]) / 2, density, linestyle=dashes, label=f"layer {number}")
-        ax.set(title=record.label, xlabel="value of a weight", ylabel="density", ylim=(0, None))
+        ax.set(title=title, xlabel="value of a weight", ylim=(0, None))
+    for ax in axes[:, 0]:
+        ax.set_ylabel("density")
     for ax in axes.flat[len(records) :]:
         ax.set_visible(False)
     fig.legend(*axes.flat[0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
@@ -124,6 +127,42 @@ def strengths(scales: Sequence[float], gradients: Mapping[str, Sequence[float]])
         ax.loglog(scales, values, marker="o", **line(method))
     ax.set(xlabel="the prior's standard deviation, s", ylabel="length of the penalty's gradient")
     ax.legend()
+    return fig
+
+
+def across_priors(
+    panels: Mapping[str, Mapping[str, Mapping[str, Sequence[float] | str]]],
+    order: Sequence[str],
+    names: Mapping[str, str],
+    controls: Mapping[str, float],
+) -> Figure:
+    """Table 2 of Pomponi et al. as a picture: a line for each prior in `order`, and a mark for each run.
+
+    `panels[title][method][prior]` is the runs' accuracies, or a word on why there are none.
+    `controls[title]`, if there is one, is the accuracy with no penalty.
+    """
+    fig, axes = figure(1, len(panels), height=1.6 + 0.22 * len(order), sharex=True, sharey=True, squeeze=False)
+    for ax, (title, methods) in zip(axes.flat, panels.items(), strict=True):
+        for (method, cells), marker in zip(methods.items(), "so|^v", strict=False):
+            for prior, values in cells.items():
+                y, shade = order.index(prior), colour(method)
+                if isinstance(values, str):
+                    ax.text(3, y, values, color=shade, fontsize=9, va="center")
+                else:
+                    size = 10 if marker == "|" else 6
+                    look: dict[str, Any] = {
+                        "color": shade,
+                        "markersize": size,
+                        "markeredgewidth": 1.5,
+                        "label": names[method],
+                    }
+                    ax.plot(values, [y] * len(values), marker, **look)
+        if title in controls:
+            ax.axvline(controls[title], **line("no-regulariser") | {"label": names["no-regulariser"]})
+        ax.set(title=title, xlabel="test accuracy (%)", xlim=(0, 100), ylim=(len(order) - 0.5, -0.5))
+    axes[0, 0].set_yticks(range(len(order)), order)
+    entries = {label: mark for ax in axes.flat for mark, label in zip(*ax.get_legend_handles_labels(), strict=True)}
+    fig.legend(entries.values(), entries, loc="outside lower center", ncols=4)
     return fig
 
 
