@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from ..harness.records import Record, Records
+from ._captions import name, source
 from .style import colour, figure, line
 
 RULES = {
@@ -18,6 +19,10 @@ RULES = {
     "random": ("random", "0.4", ":"),
 }
 METHODS = ("sgld-spread", "bdk", "v-bdk", "bdpk")  # of Fig. 4
+
+
+def _model(method: str) -> str:
+    return "SGLD" if method == "sgld-spread" else name(method)
 
 
 def _curve(ax: Axes, runs: Sequence[Record], **style: object) -> None:
@@ -36,8 +41,8 @@ def by_method(records: Sequence[Record]) -> Figure:
     fig, ax = figure(width=5.5, height=3.4)
     for method in METHODS:
         if runs := Records(records).row(method).alike():
-            _curve(ax, runs, **line(method) | {"label": f"{method}, {RULES[runs[0].settings['rule']][0]}"})
-    ax.set(xlabel="labelled images", ylabel="test accuracy (%)")
+            _curve(ax, runs, **line(method) | {"label": f"{_model(method)}, by {RULES[runs[0].settings['rule']][0]}"})
+    ax.set(title=source(Records(records).where(label=METHODS)), xlabel="labelled images", ylabel="test accuracy (%)")
     if ax.lines:
         ax.legend(loc="lower right")
     return fig
@@ -48,13 +53,14 @@ def by_rule(records: Sequence[Record], methods: Sequence[str] = METHODS) -> Figu
     rows, columns = (len(methods) + 1) // 2, min(2, len(methods))
     fig, axes = figure(rows, columns, height=2.5 if rows > 1 else 3.4, sharex=True, sharey=True, squeeze=False)
     for ax, method in zip(axes.flat, methods, strict=False):
-        for rule, (name, shade, dashes) in RULES.items():
+        for rule, (label, shade, dashes) in RULES.items():
             runs = Records(records).where(method=method, status="ok", settings={"rule": rule}).alike()
-            _curve(ax, runs, color=shade, linestyle=dashes, label=name)
-        ax.set(title=method, xlabel="labelled images", ylabel="test accuracy (%)")
+            _curve(ax, runs, color=shade, linestyle=dashes, label=label)
+        ax.set(title=_model(method), xlabel="labelled images", ylabel="test accuracy (%)")
         ax.label_outer()
         if ax.lines:
             ax.legend(loc="lower right")
+    fig.suptitle(source(Records(records).where(method=tuple(methods))), fontsize="medium")
     return fig
 
 
@@ -63,9 +69,9 @@ def scores(entropy: Tensor, bald: Tensor, picks: Mapping[str, Tensor]) -> Figure
     fig, ax = figure(width=5.5, height=3.4)
     ax.scatter(entropy, bald, s=3, color=colour("sgld-100"), alpha=0.5, linewidths=0, label="pool")
     for (rule, rows), marker in zip(picks.items(), "o^s", strict=False):
-        name, shade, _ = RULES[rule]
-        ax.scatter(entropy[rows], bald[rows], s=34, marker=marker, facecolors="none", edgecolors=shade, label=name)
-    ax.set(xlabel="predictive entropy (nats)", ylabel="mutual information (nats)")
+        label, shade, _ = RULES[rule]
+        ax.scatter(entropy[rows], bald[rows], s=34, marker=marker, facecolors="none", edgecolors=shade, label=label)
+    ax.set(xlabel="predictive entropy (nats)", ylabel="BALD score (nats)")
     ax.legend(loc="upper left")
     return fig
 

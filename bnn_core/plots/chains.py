@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from ..harness.records import Record
+from ._captions import source
 from .style import colour, figure, line
 
 VARIANTS = {
@@ -64,7 +65,7 @@ def _style(record: Record) -> dict[str, Any]:
 def _legend(fig: Figure, ax: Axes) -> None:
     handles, labels = ax.get_legend_handles_labels()
     unique = dict(zip(labels, handles, strict=True))
-    fig.legend(unique.values(), unique, loc="outside upper center", ncols=len(unique))
+    fig.legend(unique.values(), unique, loc="outside lower center", ncols=len(unique))
 
 
 def burn_in(records: Sequence[Record]) -> Figure:
@@ -74,9 +75,10 @@ def burn_in(records: Sequence[Record]) -> Figure:
         for ax, name in zip(axes, ("nll", "weight_rms"), strict=True):
             trace = r.curves["trace"]
             ax.plot(trace["step"], trace[name][0], label=r.variant or "tuned", **_style(r))
-    for ax, label in zip(axes, ("NLL of the current sample", "root mean square weight"), strict=True):
+    for ax, label in zip(axes, ("sample's test NLL (nats)", "root mean square weight"), strict=True):
         ax.axvspan(0, records[0].settings["chain"]["burn_in"], color="0.5", alpha=0.15, linewidth=0)
         ax.set(xlabel="step", ylabel=label, ylim=(0, None))
+    fig.suptitle(source(records), fontsize="medium")
     _legend(fig, axes[0])
     return fig
 
@@ -101,12 +103,16 @@ def mixing(records: Sequence[Record]) -> Figure:
 def averages(runs: Sequence[Record]) -> Figure:
     """Accuracy and NLL against the number of samples averaged, for one row's runs: mean and range over seeds."""
     fig, axes = figure(1, 2)
-    for ax, metric, label in zip(axes, ("accuracy", "nll"), ("test accuracy (%)", "test NLL"), strict=True):
-        for name, method, text in (("spread", "sgld-spread", "spread over the chain"), ("last", "sgld-100", "last")):
+    for ax, metric, label in zip(axes, ("accuracy", "nll"), ("test accuracy (%)", "test NLL (nats)"), strict=True):
+        for name, method, text in (
+            ("spread", "sgld-spread", "spread over the chain"),
+            ("last", "sgld-100", "the last ones"),
+        ):
             counts = runs[0].curves["averages"]["samples"]
             values = np.array([r.curves["averages"][name][metric] for r in runs], dtype=float)
             ax.plot(counts, values.mean(0), marker="o", markersize=3, **line(method) | {"label": text})
             ax.fill_between(counts, values.min(0), values.max(0), color=colour(method), alpha=0.15, linewidth=0)
         ax.set(xscale="log", xlabel="samples averaged", ylabel=label)
+    fig.suptitle(source(runs), fontsize="medium")
     _legend(fig, axes[0])
     return fig
