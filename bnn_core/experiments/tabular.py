@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from .._support.randomness import derive, seeded
 from ..datasets import Split
 from ..layers import ConstantNoise, MCDropout
+from ..metrics import rmse
 from ..posthoc.laplace import fit_laplace
+from ..prediction import predict
 from ..priors import FanIn
 from ..sampling.hmc import run_hmc
 from .approximations import Fidelity, Model, Workshop
@@ -41,7 +43,13 @@ class Tabular(Fidelity):
     gp_rows: int = 3000  # on which it is then conditioned
     smoothness: float = 0.0  # of its Matern kernel; 0 stands for the limit of infinity, the RBF
     student_lr: float = 0.005  # lower than `lr`, since a student starts from a trained network
-    held_out: float = 0.0  # the share of the training rows that calibrates a `Regressor`
+    held_out: float = 0.0  # the share of the training rows that sets a plain network's noise, or calibrates a recipe
+
+
+def parted(rows: Split, held_out: float) -> tuple[Split, Split]:
+    """The rows to fit, and the last share `held_out`."""
+    kept = round((1 - held_out) * len(rows.y))
+    return Split(rows.x[:kept], rows.y[:kept]), Split(rows.x[kept:], rows.y[kept:])
 
 
 class TableWorkshop(Workshop):
@@ -52,6 +60,8 @@ class TableWorkshop(Workshop):
             samples = run_hmc(net, self.train, "gaussian", prior=prior, start_steps=s.start_steps, **options)
             self._passes += samples.diagnostics.gradients
             return samples
+        if method == "dnn" and s.held_out:
+            return self._with_honest_noise(s)
         if method == "laplace":
             self._passes += 1
             return fit_laplace(self._mode(s), self.train, "gaussian", s.laplace_weights)
@@ -60,6 +70,15 @@ class TableWorkshop(Workshop):
                 variance = math.exp(2 * self._mode(s).get_parameter("3.log_sd").item())
             s = replace(s, swag_lr=s.swag_lr * variance, chain_lr=s.chain_lr * variance / self.rows)
         return super()._posterior(method, s)
+
+    def _with_honest_noise(self, s: Tabular) -> nn.Module:
+        """A plain network's own residuals are too small, so its noise is a twin's error on rows kept from the twin."""
+        fitting, held = parted(self.train, s.held_out)
+        twin = TableWorkshop(fitting, self.job).fit("dnn", replace(s, held_out=0.0))
+        self._passes += twin.passes * (1 - s.held_out)
+        net = self._mode(s)
+        net.get_parameter("3.log_sd").detach().fill_(math.log(rmse(predict(twin.posterior, held.x), held.y)))
+        return net
 
     def _student_lr(self, s: Any) -> float:
         return s.student_lr

@@ -18,11 +18,12 @@ from ..ensembles import Ensemble
 from ..harness.protocol import FINDINGS, Arm, Experiment, Job, Outcome, finding
 from ..layers import ConstantNoise
 from ..prediction import predict
+from ..priors import FanIn
 from ..sampling.hmc import HMCPosterior, run_hmc
 from ..sampling.report import MixingWarning
 from ..serving.regressor import Regressor
 from .approximations import Reference
-from .tabular import TableModel, TableWorkshop, Tabular, gaussian_process
+from .tabular import TableModel, TableWorkshop, Tabular, gaussian_process, parted
 
 METHODS = (
     *("dnn", "gp", "ensemble", "mc-dropout", "bbb-weight", "mmd-weight"),
@@ -34,22 +35,26 @@ DEPARTURES = (
     "each method's main setting is the best of four, by NLL on the last fifth of the first split's training rows, "
     "and is then frozen (the searches named uci). Most of those rows are test rows of some later split, which "
     "flatters every row a little; the published MC dropout was tuned inside each split",
+    "the ranges searched, and the recipe's activation and prior, come from trials on those same rows",
+    "the plain network's noise is the error, on the last 15% of the training rows, of a twin trained without them; "
+    "every other method learns its noise from the rows that it fits",
     "SGLD, SGHMC and SWAG start from the plain network under Laplace's prior, and BDPK follows SGLD's chain",
     "training takes 2,000 steps and a chain 3,500, in batches of 256 (SWAG's are 64); longer runs were not tried",
-    "the Gaussian process fits its kernel on 500 rows, and is conditioned on at most 3,000",
+    "the Gaussian process fits its kernel on 500 rows, and is conditioned on at most 3,000; its search is over "
+    "four Matern kernels, and the variant RBF keeps the usual kernel",
 )
 # Each method's main setting, and the winners of `searches/uci.py` in the order of `tables.NAMES`.
 CHOSEN: dict[str, tuple[str, tuple[float, ...]]] = {
-    "dnn": ("prior_scale", (0.2, 0.2, 0.1, 0.2, 0.1, 1.0)),
-    "gp": ("smoothness", (1.5, 0.0, 2.5, 0.5, 1, 0.5)),
-    "ensemble": ("prior_scale", (0.2, 0.2, 1.0, 0.2, 1, 1.0)),
-    "mc-dropout": ("dropout", (0.05, 0.002, 0.002, 0.2, 1, 0.01)),
-    "bbb-weight": ("prior_scale", (3.0, 3.0, 3.0, 1.0, 1, 3.0)),
-    "mmd-weight": ("mmd_weight", (500.0, 3000.0, 3000.0, 3000.0, 1, 10.0)),
+    "dnn": ("prior_scale", (1, 1, 1, 1, 1, 1)),
+    "gp": ("smoothness", (1.5, 0.0, 2.5, 0.5, 0.5, 0.5)),
+    "ensemble": ("prior_scale", (0.2, 0.2, 1.0, 0.2, 1.0, 1.0)),
+    "mc-dropout": ("dropout", (0.05, 0.002, 0.002, 0.2, 0.002, 0.01)),
+    "bbb-weight": ("prior_scale", (3.0, 3.0, 3.0, 1.0, 3.0, 3.0)),
+    "mmd-weight": ("mmd_weight", (500.0, 3000.0, 3000.0, 3000.0, 100.0, 10.0)),
     "sgld": ("chain_lr", (1, 1, 1, 1, 1, 1)),
     "sghmc": ("chain_lr", (1, 1, 1, 1, 1, 1)),
     "bdpk": ("gamma", (1, 1, 1, 1, 1, 1)),
-    "laplace": ("prior_scale", (1.0, 0.2, 0.4, 0.4, 1, 1.0)),
+    "laplace": ("prior_scale", (1.0, 0.2, 0.4, 0.4, 1.0, 1.0)),
     "swag": ("swag_lr", (1, 1, 1, 1, 1, 1)),
     "hmc": ("gain", (32.0, 8.0, 2.0, 32.0, 32.0, 8.0)),
 }
@@ -88,6 +93,8 @@ def settings(scale: str, dataset: str, method: str) -> Tabular:
     s = settings(scale, dataset, INHERITS[method]) if method in INHERITS else shared_settings(scale, dataset)
     if method == "bdpk":  # it steps on every second sample
         s = replace(s, steps=s.chain_steps // 2)
+    if method == "dnn":
+        s = replace(s, held_out=0.15)
     if method == "mmd-weight":
         s = changed(s, "prior_scale", 0.3)
     name, values = CHOSEN[method]
@@ -99,8 +106,9 @@ def arms(scale: str, dataset: str) -> list[Arm[Tabular]]:
     reference = (
         base.reference if scale == "quick" else Reference(samples=200, chains=4, leapfrog=40, warmup=100, thin=2)
     )
-    recipe = replace(base, model=replace(base.model, hidden=32), reference=reference, held_out=0.15)
-    return [*(Arm(method, settings(scale, dataset, method)) for method in METHODS), Arm("hmc", recipe, "recipe")]
+    recipe = replace(base, model=replace(base.model, hidden=32), reference=reference, gain=16.0, held_out=0.15)
+    dnn, gp, *others = (Arm(method, settings(scale, dataset, method)) for method in METHODS)
+    return [dnn, gp, Arm("gp", base, "RBF"), *others, Arm("hmc", recipe, "recipe")]
 
 
 def load(s: Tabular, dataset: str, data_dir: str | Path | None) -> tables.Table:
@@ -125,12 +133,12 @@ def _outcome(found: dict[str, float], posterior: nn.Module) -> Outcome:
 
 def recipe(s: Tabular, train: Split, test: Split, job: Job) -> Outcome:
     """The table recipe of chapter 11, in the data's own units. Its coverage is that of the conformal intervals."""
-    start, kept = time.process_time(), round((1 - s.held_out) * len(train.y))
-    fitting, held = (train.x[:kept], train.y[:kept]), (train.x[kept:], train.y[kept:])
+    start, (fitting, held) = time.process_time(), parted(train, s.held_out)
     with seeded(derive(job.seed, "weights")):
-        layers = nn.Linear(s.model.inputs, s.model.hidden), nn.ReLU(), nn.Linear(s.model.hidden, 1), ConstantNoise()
+        layers = nn.Linear(s.model.inputs, s.model.hidden), nn.SiLU(), nn.Linear(s.model.hidden, 1), ConstantNoise()
     net = standardised(nn.Sequential(*layers).to(job.device), fitting)
-    posterior = run_hmc(net, fitting, "gaussian", seed=job.seed, progress=job.progress, **vars(s.reference))
+    options = {"seed": job.seed, "progress": job.progress, **vars(s.reference)}
+    posterior = run_hmc(net, fitting, "gaussian", prior=FanIn(s.gain), **options)
     answer = Regressor(posterior, coverage=LEVEL).calibrate(held).predict(test.x)
     inside = (answer.lower <= test.y) & (test.y <= answer.upper)
     found = scores(predict(posterior, test.x).cpu(), test.y) | {"coverage": 100 * float(inside.double().mean())}
@@ -149,7 +157,7 @@ def run(group: list[Arm[Tabular]], data: tables.Table, job: Job) -> Iterator[tup
         return torch.stack([y_mean + y_sd * mean, log_sd + math.log(y_sd)], -1)
 
     def attempt(method: str, s: Tabular) -> Outcome:
-        if s.held_out:
+        if method == "hmc" and s.held_out:
             return recipe(s, train, test, job)
         if method == "gp":
             start = time.process_time()

@@ -45,7 +45,9 @@ def side_by_side(
     for ax in axes.flat[len(panels) :]:
         ax.axis("off")
     spare = axes.flat[-1]
-    spare.errorbar([], [], xerr=[], fmt="o", color="#0072B2", markersize=4, label="ours, with a 95%\ninterval over splits")
+    spare.errorbar(
+        [], [], xerr=[], fmt="o", color="#0072B2", markersize=4, label="ours, with a 95%\ninterval over splits"
+    )
     spare.plot([], [], "D", color="#D55E00", markerfacecolor="none", label="published")
     spare.legend(loc="center")
     return fig
