@@ -1,6 +1,7 @@
 """Pomponi et al. on Gaussian-process data: Figs. 1 and 2, and the controls of claim A1."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import priors, uncertainty
+from .._support import checks
 from .._support.randomness import derive, seeded
 from ..convert import to_bayesian
 from ..datasets import gp
@@ -20,6 +22,8 @@ from ..harness.protocol import Arm, Experiment, Job, Outcome, Settings, added
 from ..layers import ConstantNoise
 from ..losses import ELBO, NLL, MMDLoss
 from ..prediction import predict
+from ..sampling.hmc import HMCPosterior, run_hmc
+from ..sampling.report import MixingWarning
 from ..training import adam, fit
 from . import evaluation, networks
 from .as_released import DetachedELBO, NormDecay
@@ -49,6 +53,12 @@ class Regression(Settings):
     repeats: int = 1  # data sets to a run; with more, as in a search, each metric is their median
     standardise: bool = added(False)  # the network sees targets of sd 1
     cosine: bool = added(False)  # the learning rate decays to zero
+    units: str = added("relu")  # or "tanh" or "sine"
+    # Of HMC alone, which keeps `test_samples` networks.
+    prior_gain: float = added(2.0)  # a weight's prior variance, times its layer's fan-in
+    chains: int = added(4)
+    warmup: int = added(30)
+    leapfrog: int = added(80)
 
 
 DEPARTURES = (
@@ -60,6 +70,8 @@ DEPARTURES = (
     "NLL and 90% coverage are those of a Gaussian with the predictive mean and variance",
     "the wide variants are ours: initial sigma 0.05, uniform batch weights, Adam, a damped noise output, "
     "and penalty weights chosen on other draws of the data",
+    "each such weight is the best of four by NLL inside and outside the range, and three of the four winners "
+    "lie at an end of their grid",
 )
 WIDE_SIGMA = 0.05
 # The winners of the searches in `searches/regression.py`.
@@ -73,7 +85,8 @@ RELEASED = (
 )
 TUNED = (
     "the rows 'tuned' are ours: standardised targets, full batches, Adam with cosine decay, a prior of sd 1, and "
-    "for each method the best of six settings on other draws of the heteroscedastic data (search tuned-regression)"
+    "for each method the best of six settings on other draws of the heteroscedastic data (search tuned-regression); "
+    "the control takes MMD's settings, whose penalty weight is the largest that was tried"
 )
 TUNED_CHANGES: dict[str, dict[str, Any]] = {
     "dnn": {"lr": 1e-3, "epochs": 500},
@@ -81,6 +94,12 @@ TUNED_CHANGES: dict[str, dict[str, Any]] = {
     "bbb-weight": {"weight": 0.1, "init_sigma": 0.01},
     "mmd-weight": {"weight": 1000.0, "init_sigma": 0.01},
 }
+SAMPLED = (
+    "the row hmc is ours, and decides no claim: one hidden layer of 50 units, standardised targets, four short chains, "
+    "and the best of six priors (three kinds of unit, two widths) on other draws of the heteroscedastic data "
+    "(search hmc-regression)"
+)
+SAMPLED_CHANGES: dict[str, Any] = {"units": "relu", "prior_gain": 8.0}
 
 
 def settings(scale: str, dataset: str) -> Regression:
@@ -114,6 +133,12 @@ def steadied(s: Regression) -> Regression:
     return replace(s, optimiser="adam", lr=3e-3, cosine=True, epochs=1000, batch_size=100, departures=notes)
 
 
+def sampled(s: Regression) -> Regression:
+    """A network that is small enough for HMC to sample in seconds."""
+    network = networks.Architecture(dense=(50,)).starting("torch")
+    return replace(s, network=network, standardise=True, test_samples=120, departures=(*s.departures, SAMPLED))
+
+
 def arms(scale: str, dataset: str) -> list[Arm[Regression]]:
     base = settings(scale, dataset)
     free = replace(base, posterior="weight")
@@ -128,6 +153,7 @@ def arms(scale: str, dataset: str) -> list[Arm[Regression]]:
         Arm("no-regulariser", widened(free), "wide"),
         *(Arm(method, released(s), "as released") for method, s in main.items()),
         *(Arm(method, s, "tuned") for method, s in tuned.items()),
+        Arm("hmc", replace(sampled(base), **SAMPLED_CHANGES)),
     ]
 
 
@@ -169,20 +195,57 @@ class TargetScale(nn.Module):
         return torch.stack([self.sd * mean, log_sd + math.log(self.sd)], -1)
 
 
+class Sine(nn.Module):
+    """Unlike ReLU and tanh units, these give a prior on curves that goes on bending far from the origin."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.sin()
+
+
+UNITS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "tanh": nn.Tanh, "sine": Sine}
+
+
 def build(s: Regression, seed: int) -> nn.Module:
     """The untrained model, which outputs (mean, log sd). Every method of a seed starts from the same means."""
     net = s.network.build((1,), 2 if s.noise == "input" else 1, dropout=s.dropout, seed=derive(seed, "weights"))
+    checks.choice("units", s.units, UNITS)
+    for name, layer in list(net.named_children()):
+        if isinstance(layer, nn.ReLU):
+            setattr(net, name, UNITS[s.units]())
     with seeded(derive(seed, "rho")):
         net = net if s.posterior is None else to_bayesian(net, s.init_sigma, posterior=s.posterior)
     return nn.Sequential(net, NoiseGain(s.noise_gain) if s.noise == "input" else ConstantNoise())
 
 
-def train(s: Regression, draw: gp.Draw, job: Job) -> nn.Module:
-    """The model after its last epoch."""
+def untrained(s: Regression, draw: gp.Draw, job: Job) -> nn.Module:
+    """The model on the job's device, with outputs in the units of the targets."""
     with seeded(derive(job.seed, "build")):
         model = plugins.of(s).built(build(s, job.seed), s, draw).to(job.device)
-    if s.standardise:
-        model = nn.Sequential(model, TargetScale(float(draw.train.y.std())))
+    return nn.Sequential(model, TargetScale(float(draw.train.y.std()))) if s.standardise else model
+
+
+def sample(s: Regression, draw: gp.Draw, job: Job) -> HMCPosterior:
+    """HMC's networks. Its warnings go into the record's note."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", MixingWarning)
+        return run_hmc(
+            untrained(s, draw, job),
+            draw.train,
+            "gaussian",
+            prior=priors.FanIn(s.prior_gain),
+            samples=s.test_samples,
+            chains=s.chains,
+            warmup=s.warmup,
+            leapfrog=s.leapfrog,
+            thin=1,
+            seed=job.seed,
+            progress=job.progress,
+        )
+
+
+def train(s: Regression, draw: gp.Draw, job: Job) -> nn.Module:
+    """The model after its last epoch."""
+    model = untrained(s, draw, job)
     optimizer = adam(model, s.lr) if s.optimiser == "adam" else torch.optim.RMSprop(model.parameters(), s.lr)
     steps = s.epochs * math.ceil(len(draw.train.y) / s.batch_size)
     fit(
@@ -233,11 +296,15 @@ def measure(predictor: Callable[[Tensor], Moments], draw: gp.Draw) -> Outcome:
 
 
 def run_once(arm: Arm[Regression], data: gp.GaussianProcess, job: Job) -> Outcome:
-    draw = data.draw(job.seed)
-    if plugins.kind(arm.method, arm.settings) == "exact":
+    draw, kind = data.draw(job.seed), plugins.kind(arm.method, arm.settings)
+    if kind == "exact":
         return measure(partial(data.posterior, draw), draw)
-    model = train(arm.settings, draw, job)
+    model = (sample if kind == "hmc" else train)(arm.settings, draw, job)
     outcome = measure(partial(moments, model, arm.settings, job.seed), draw)
+    if isinstance(model, HMCPosterior):
+        report = model.diagnostics
+        outcome.metrics.update(r_hat=report.r_hat, ess=report.ess, divergences=report.divergences)
+        return replace(outcome, note="; ".join(report.problems))
     if (sigmas := evaluation.sigmas(model)) is not None:
         outcome.metrics["median_sigma"] = float(sigmas.median())
     return outcome
@@ -247,12 +314,12 @@ def run(group: list[Arm[Regression]], data: gp.GaussianProcess, job: Job) -> Ite
     for arm in group:
         runs = [run_once(arm, data, replace(job, seed=job.seed + k)) for k in range(arm.settings.repeats)]
         medians = {name: median(outcome.metrics[name] for outcome in runs) for name in runs[0].metrics}
-        yield arm, Outcome(medians, runs[0].curves if len(runs) == 1 else {})
+        yield arm, replace(runs[0], metrics=medians) if len(runs) == 1 else Outcome(medians)
 
 
 EXPERIMENT = Experiment(
     name="regression",
-    summary="MMD, BBB, dropout and a plain network beside the exact Gaussian process: intervals outside the data",
+    summary="MMD, BBB, dropout, HMC and a plain network beside the exact Gaussian process: intervals outside the data",
     datasets=gp.NAMES,
     default_datasets=gp.NAMES,
     headline=("rmse_inside", "coverage_inside", "nll_outside", "coverage_outside", "model_sd_outside"),
@@ -260,5 +327,5 @@ EXPERIMENT = Experiment(
     arms=arms,
     load=load,
     run=run,
-    hooks=lambda method: () if method == "exact" else ("objective", "build", "finish"),
+    hooks=lambda method: () if method in ("exact", "hmc") else ("objective", "build", "finish"),
 )

@@ -1,4 +1,4 @@
-"""The settings of the tuned variants, the penalty weights of the wide ones, and a check of the initial means.
+"""The settings of the tuned variants and of HMC, the penalty weights of the wide ones, and the initial means.
 
 The lowest `nll` wins. Each metric is a median over several validation data sets.
 """
@@ -12,7 +12,7 @@ from ...datasets import gp
 from ...harness.protocol import Arm
 from ...harness.records import Record
 from ...harness.tuning import Search, candidate
-from ..regression import Regression, arms, steadied
+from ..regression import UNITS, Regression, arms, sampled, settings, steadied
 
 # The KL is a sum over thousands of weights and the MMD a mean, so their useful ranges differ.
 GRID = {"bbb-weight": (0.001, 0.01, 0.1, 1.0), "mmd-weight": (1.0, 10.0, 100.0, 1000.0)}
@@ -33,6 +33,13 @@ def tuned() -> list[Arm[Regression]]:
         for method, grid in TUNED_GRID.items()
         for values in product(*grid.values())
     ]
+
+
+def hmc_priors() -> list[Arm[Regression]]:
+    """Six priors on curves, and the exact posterior to measure their fit by."""
+    base = replace(settings("paper", "gp-heteroscedastic"), repeats=3)
+    priors = product(UNITS, (2.0, 8.0))
+    return [Arm("exact", base), *(candidate("hmc", sampled(base), units=u, prior_gain=gain) for u, gain in priors)]
 
 
 def best_tuned(records: list[Record], method: str) -> Record:
@@ -62,4 +69,7 @@ SEARCHES = {
     f"{kind}-{name}": Search("regression", "paper", name, partial(candidates, name))
     for kind, candidates in (("weights", weights), ("start", starts))
     for name in gp.NAMES
-} | {"tuned-regression": Search("regression", "paper", "gp-heteroscedastic", tuned)}
+} | {
+    f"{kind}-regression": Search("regression", "paper", "gp-heteroscedastic", candidates)
+    for kind, candidates in (("tuned", tuned), ("hmc", hmc_priors))
+}
