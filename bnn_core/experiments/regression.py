@@ -81,12 +81,14 @@ WIDE_WEIGHTS = {
 }
 RELEASED = (
     "the rows 'as released' follow the authors' code: torch's initial weights, batches of 10, the MMD beside a "
-    "batch's mean NLL, BBB's detached mean, and dropout on the input too, with the code's weight decay"
+    "batch's mean NLL, BBB's detached mean, and dropout on the input too, with the code's weight decay; the searches "
+    "start-gp-homoscedastic and start-gp-heteroscedastic change the initial weights alone"
 )
 TUNED = (
     "the rows 'tuned' are ours: standardised targets, full batches, Adam with cosine decay, a prior of sd 1, and "
     "for each method the best of six settings on other draws of the heteroscedastic data (search tuned-regression); "
-    "the control takes MMD's settings, whose penalty weight is the largest that was tried"
+    "the control takes MMD's settings, whose penalty weight is the largest that was tried; on the "
+    "homoscedastic data these runs end before the learned noise has come down, which widens every interval"
 )
 TUNED_CHANGES: dict[str, dict[str, Any]] = {
     "dnn": {"lr": 1e-3, "epochs": 500},
