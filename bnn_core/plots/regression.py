@@ -1,4 +1,4 @@
-"""Pictures of regressions: a line's posterior (chapter 1), and networks beside the exact GP (chapter 2)."""
+"""Pictures of regressions: a line's posterior (chapter 1), and the bands of networks (chapter 2)."""
 
 from collections.abc import Mapping, Sequence
 
@@ -19,6 +19,16 @@ from .style import colour, figure, line
 
 LOAD, READING = "load (kg)", "reading (cm)"
 SLOPE, OFFSET = "slope (cm per kg)", "offset (cm)"
+NAMES = {
+    "exact": "exact posterior",
+    "hmc": "sampled network (HMC)",
+    "dnn": "plain network",
+    "mc-dropout": "MC dropout",
+    "bbb-weight": "Bayes by Backprop",
+    "mmd-weight": "MMD",
+    "no-regulariser": "control: no penalty",
+}
+Band = tuple[Tensor, Tensor]  # the predictive mean and standard deviation at each x
 
 
 def _ellipses(ax: Axes, belief: MultivariateNormal, method: str, label: str) -> None:
@@ -63,10 +73,64 @@ def mean_field(exact: MultivariateNormal, approximate: MultivariateNormal, x: Te
     return fig
 
 
+def gap(
+    x: Tensor, plain: Band, sampled: Band, train: tuple[Tensor, Tensor], truth: Tensor, *, draws: Tensor | None = None
+) -> Figure:
+    """Two networks between two clusters, in type large enough for a phone. `draws` are curves, (draws, rows)."""
+    fig, axes = figure(1, 2, height=3.7, sharex=True, sharey=True)
+    x = x.flatten()
+    for ax, title, (mean, sd) in zip(axes, ("Plain network", "Bayesian network"), (plain, sampled), strict=True):
+        ax.plot(train[0].flatten(), train[1], "o", color="black", markersize=3.5, zorder=4, label="data")
+        ax.plot(x, truth, "--", color="#D55E00", linewidth=2.2, zorder=3, label="truth")
+        ax.plot(x, mean, color="C0", linewidth=2.2, label="prediction")
+        ax.fill_between(x, mean - Z * sd, mean + Z * sd, color="C0", alpha=0.25, lw=0, label=f"{LEVEL:.0%} interval")
+        edge = truth.clamp(mean - Z * sd, mean + Z * sd)
+        ax.fill_between(x, edge, truth, color="#D55E00", alpha=0.55, lw=0)  # by how much the interval misses
+        ax.set_title(title, fontsize=17, fontweight="bold")
+        ax.set(xlabel="x", xlim=(-2.05, 2.05), ylim=(-2.2, 2.6))
+        ax.grid(False)
+    if draws is not None:
+        axes[1].plot(x, draws.T, color="C0", alpha=0.5, linewidth=0.6)
+    axes[0].set_ylabel("y")
+    spacing = {"columnspacing": 1.0, "handlelength": 1.5, "handletextpad": 0.4, "markerscale": 1.5}
+    fig.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, fontsize=15, **spacing)
+    return fig
+
+
 def _points(ax: Axes, draw: gp.Draw) -> None:
     ax.axvspan(-1, 1, color="0.94", zorder=0)
     ax.plot(*draw.train, ".", color="0.1", markersize=2.5, label="training")
     ax.plot(*draw.outside, "x", color="#882255", markersize=3, markeredgewidth=0.6, label="test, outside")
+
+
+def _noise(dataset: str) -> str:
+    return dataset.removeprefix("gp-") + " noise"
+
+
+def _bands(ax: Axes, curves: Sequence[np.ndarray], draw: gp.Draw, shade: str) -> None:
+    """`curves` are x, the mean, the noise sd and the model sd."""
+    (x, mean, noise_sd, model_sd), (low, high) = curves, _limits(draw)
+    for sd, alpha in ((np.hypot(noise_sd, model_sd), 0.2), (model_sd, 0.4)):
+        edges = np.clip([mean - Z * sd, mean + Z * sd], low - 1e3, high + 1e3)
+        ax.fill_between(x, *edges, color=shade, alpha=alpha, linewidth=0)
+    ax.plot(x, mean, color=shade, linewidth=1)
+
+
+def _limits(draw: gp.Draw) -> tuple[float, float]:
+    low, high = (float(end) for end in draw.curve.y.aminmax())
+    return low - 0.4 * (high - low) - 2, high + 0.4 * (high - low) + 2
+
+
+def exact(process: gp.GaussianProcess, draw: gp.Draw, title: str) -> Figure:
+    """The posterior that `process` gives for a draw, which need not be one of its own."""
+    fig, ax = figure(height=2.7)
+    mean, *variances = process.posterior(draw, draw.curve.x)
+    _points(ax, draw)
+    curves = [draw.curve.x[:, 0], mean, *(variance.sqrt() for variance in variances)]
+    _bands(ax, [values.numpy() for values in curves], draw, colour("exact"))
+    ax.set(title=title, xlabel="x", ylabel="y", xlim=(-2, 2), ylim=_limits(draw))
+    ax.legend(loc="upper center", ncols=2, markerscale=2)
+    return fig
 
 
 def problems(draws: Mapping[str, gp.Draw]) -> Figure:
@@ -84,23 +148,24 @@ def _curves(record: Record) -> list[np.ndarray]:
     return [np.array(record.curves[key], dtype=float) for key in ("x", "mean", "noise_sd", "model_sd")]
 
 
-def intervals(records: Sequence[Record], *, columns: int = 2) -> Figure:
-    """Figs. 1 and 2: a panel for each run, with the model's part of the interval darker than the whole."""
+def intervals(records: Sequence[Record], *, columns: int = 2, in_words: bool = False) -> Figure:
+    """Figs. 1 and 2: a panel for each run, with the model's part of the interval darker than the whole.
+
+    `in_words` names the methods, where otherwise the titles are the rows' labels.
+    """
     fig, axes = figure(-(-len(records) // columns), columns, height=2.2, sharex=True, squeeze=False)
     several = len({record.dataset for record in records}) > 1
     for ax, record in zip(axes.flat, records, strict=False):
         draw = gp.load(record.dataset).draw(record.seed)
-        low, high = (float(end) for end in draw.curve.y.aminmax())
-        low, high = low - 0.4 * (high - low) - 2, high + 0.4 * (high - low) + 2
         _points(ax, draw)
-        title = record.label + f"\n{record.dataset}" * several + f": {record.status}" * (record.status != "ok")
-        ax.set(title=title, xlim=(-2, 2), ylim=(low, high))
+        title = NAMES.get(record.method, record.method) if in_words else record.label
+        if several:
+            title += f"\n{_noise(record.dataset)}"
+        if record.status != "ok":
+            title += f": {record.status}"
+        ax.set(title=title, xlim=(-2, 2), ylim=_limits(draw))
         if record.status == "ok":
-            x, mean, noise_sd, model_sd = _curves(record)
-            for sd, alpha in ((np.hypot(noise_sd, model_sd), 0.2), (model_sd, 0.4)):
-                edges = np.clip([mean - Z * sd, mean + Z * sd], low - 1e3, high + 1e3)
-                ax.fill_between(x, *edges, color=colour(record.method), alpha=alpha, linewidth=0)
-            ax.plot(x, mean, color=colour(record.method), linewidth=1)
+            _bands(ax, _curves(record), draw, colour(record.method))
     for ax in axes.flat[len(records) :]:
         ax.set_visible(False)
     for ax in axes[-1]:
@@ -112,7 +177,8 @@ def intervals(records: Sequence[Record], *, columns: int = 2) -> Figure:
         Patch(color="0.45", label=f"{LEVEL:.0%}: model alone"),
         Patch(color="0.8", label=f"{LEVEL:.0%}: model and noise"),
     ]
-    fig.legend(handles=handles, loc="outside upper center", ncols=4, markerscale=2)
+    shown = "; ".join([_noise(records[0].dataset), *sorted({f"settings: {r.variant}" for r in records if r.variant})])
+    fig.legend(handles=handles, loc="outside upper center", ncols=4, markerscale=2, title=None if several else shown)
     return fig
 
 
@@ -133,7 +199,7 @@ def uncertainties(records: Sequence[Record]) -> Figure:
     return fig
 
 
-def over_draws(records: Sequence[Record], rows: Sequence[tuple[str, str]]) -> Figure:
+def over_draws(records: Sequence[Record], rows: Sequence[tuple[str, str]], *, in_words: bool = False) -> Figure:
     """Coverage and NLL outside the training range: a dot for each draw of the data, and a bar at their median."""
     names = list(dict.fromkeys(record.dataset for record in records))
     fig, axes = figure(len(names), 2, height=2.9, sharex="col", sharey=True, squeeze=False)
@@ -145,16 +211,18 @@ def over_draws(records: Sequence[Record], rows: Sequence[tuple[str, str]]) -> Fi
                     heights = place + np.linspace(-0.2, 0.2, len(values) + 2)[1:-1]
                     ax.plot(values, heights, "o", color=colour(row[0]), alpha=0.7, markersize=4)
                     ax.plot(np.median(values), place, "|", color="black", markersize=12, markeredgewidth=1.5)
-            ax.set_title(name)
+            ax.set_title(_noise(name))
         pair[0].axvline(100 * LEVEL, color="0.4", linestyle=":")
         pair[1].set_xscale("symlog", linthresh=1)
         pair[1].set_xticks([0, 10, 1e3, 1e5], ["0", "10", "1,000", "≥ $10^5$"])
     labels = [f"{method} ({variant})" if variant else method for method, variant in rows]
+    if in_words:
+        labels = [NAMES.get(method, method) for method, _ in rows]
     axes[0, 0].set(yticks=range(len(rows)), yticklabels=labels, ylim=(len(rows) - 0.5, -0.5), xlim=(-4, 104))
     axes[-1, 0].set_xlabel("interval coverage outside (%)")
     axes[-1, 1].set_xlabel("NLL outside (nats)")
     handles = [
-        Line2D([], [], color="0.4", marker="o", linestyle="", label="one data set"),
+        Line2D([], [], color="0.4", marker="o", linestyle="", label="one curve"),
         Line2D([], [], color="black", marker="|", markersize=12, linestyle="", label="median"),
         Line2D([], [], color="0.4", linestyle=":", label="promised coverage"),
     ]

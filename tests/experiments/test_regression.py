@@ -9,13 +9,19 @@ from scipy import stats
 from bnn_core import paths
 from bnn_core.datasets import gp
 from bnn_core.experiments import read_records, regression, reproduce
-from bnn_core.experiments.searches.regression import SEARCHES
+from bnn_core.experiments.searches.regression import SEARCHES, best_tuned
 from bnn_core.harness.protocol import Job
 from bnn_core.plots import regression as pictures
 
 
 def shortened(arm, **changes):
-    return replace(arm, settings=replace(arm.settings, **{"epochs": 1, "test_samples": 3} | changes))
+    return replace(
+        arm, settings=replace(arm.settings, **{"epochs": 1, "test_samples": 3, "warmup": 10, "leapfrog": 2} | changes)
+    )
+
+
+def row(label, dataset):
+    return next(arm for arm in regression.arms("paper", dataset) if str(arm) == label)
 
 
 def outcome(arm, dataset, seed=0):
@@ -80,6 +86,40 @@ def test_the_wide_weights_won_their_recorded_searches(dataset):
     for method, weight in regression.WIDE_WEIGHTS[dataset].items():
         best = min((r for r in records if r.method == method), key=lambda r: r.metrics["nll"])
         assert best.settings["weight"] == weight
+
+
+def test_hmcs_prior_won_its_search():
+    best = best_tuned(read_records(paths.TUNING / "hmc-regression"), "hmc")
+    assert best.data == gp.load("gp-heteroscedastic").without_test().fingerprint
+    assert best.settings | {"repeats": 1} == row("hmc", "gp-heteroscedastic").settings.values()
+
+
+def test_a_short_run_of_hmc_finds_the_curve_and_the_noise_and_says_that_it_is_short():
+    dataset = "gp-heteroscedastic"
+    ours = outcome(shortened(row("hmc", dataset), test_samples=32, warmup=20, leapfrog=30), dataset)
+    exact = outcome(row("exact", dataset), dataset).metrics
+    for name in ("rmse_inside", "noise_sd_inside"):
+        assert ours.metrics[name] == pytest.approx(exact[name], rel=0.5)
+    assert ours.metrics["model_sd_outside"] > 3 * ours.metrics["model_sd_inside"]
+    assert ours.metrics["ess"] < 100 and "effective samples" in ours.note
+
+
+@pytest.mark.parametrize(("units", "function"), [("relu", torch.relu), ("tanh", torch.tanh), ("sine", torch.sin)])
+def test_the_units_are_those_of_the_settings(units, function):
+    s = replace(row("hmc", gp.NAMES[0]).settings, units=units)
+    model, x = regression.build(s, 0), torch.linspace(-2, 2, 9)[:, None]
+    first, last = (layer for layer in model.modules() if isinstance(layer, torch.nn.Linear))
+    torch.testing.assert_close(model(x)[:, :1], last(function(first(x))))
+    with pytest.raises(ValueError, match="units"):
+        regression.build(replace(s, units="cosine"), 0)
+
+
+def test_a_figure_says_which_data_it_shows():
+    one, other = reproduce("regression", methods=["exact"])
+    assert pictures.intervals([one]).legends[0].get_title().get_text() == "homoscedastic noise"
+    titles = [ax.get_title() for ax in pictures.intervals([one, other], in_words=True).axes]
+    assert titles == ["exact posterior\nhomoscedastic noise", "exact posterior\nheteroscedastic noise"]
+    plt.close("all")
 
 
 def test_figures_cope_with_a_diverged_run():
