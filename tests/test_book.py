@@ -12,6 +12,7 @@ import pytest
 import torch
 import yaml
 
+from bnn_core.datasets import gp, small
 from bnn_core.experiments import read_records
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -58,12 +59,18 @@ def test_stored_outputs_are_whole_and_clean(path):
 
 @each_chapter
 def test_the_solutions_run(path):
-    text = prose(path).partition("## Exercises")[2]
-    assert text.count("<summary>Solution</summary>") == 3
-    assert python_blocks(text)
-    for block in python_blocks(text):
-        torch.manual_seed(0)
-        exec(compile(block, f"a solution in {path.name}", "exec"), {"__name__": "solution"})
+    """Each of the three exercises is followed by one collapsed cell, stored with the answer that it computed."""
+    cells = nbformat.read(path, 4).cells
+    (start,) = (k for k, cell in enumerate(cells) if re.search(r"^## Exercises$", cell.source, re.M))
+    places = [k for k, cell in enumerate(cells) if "solution" in cell.metadata.get("tags", ())]
+    assert len(places) == 3 and places[0] > start
+    for k in places:
+        exercise, solution = cells[k - 1 : k + 1]
+        assert (exercise.cell_type, solution.cell_type) == ("markdown", "code")
+        assert solution.source.startswith("# Solution") and "hide-cell" in solution.metadata.tags
+        assert any(output.get("data", {}).get("text/markdown") for output in solution.outputs)
+        assert solution.metadata.mystnb.code_prompt_show == "Solution"
+    assert "<summary>Solution" not in prose(path)
 
 
 def test_the_guides_new_penalty_trains():
@@ -106,6 +113,39 @@ def test_the_pages_and_the_chapters_agree_with_the_records(tools):
     readme = (ROOT / "README.md").read_text()
     assert pages.refreshed(readme, [r for r in records if r.label != "mmd-weight"]) != readme
     assert sum(path.stat().st_size for path in (ROOT / "data" / "results").rglob("*.json")) < 10_000_000
+
+
+@pytest.mark.parametrize(
+    ("source", "tags", "shown", "expected"),
+    [
+        ("# Solution", ["hide-cell", "solution"], "image/png", "Solution"),
+        ('REPOSITORY = ""', ["hide-input"], None, "Show the set-up and imports"),
+        ("", ["hide-input"], "image/png", "Show the code behind this figure"),
+        ("", ["hide-input"], "text/markdown", "Show the code behind this result"),
+        ("", ["hide-cell"], None, "Show the code"),
+        ("", [], "image/png", None),
+    ],
+)
+def test_a_collapsed_cell_says_what_it_hides_and_a_figure_keeps_its_alt_text(tools, source, tags, shown, expected):
+    alt = {"image/png": {"alt": "a curve"}} if shown == "image/png" else {}
+    outputs = [nbformat.v4.new_output("display_data", {shown: ""}, metadata=alt)] if shown else []
+    stale = {"code_prompt_show": "stale", "image": {"alt": "stale"}}
+    cell = nbformat.v4.new_code_cell(source, outputs=outputs, metadata={"tags": tags, "mystnb": stale})
+    tools("execute_chapters").label(cell)
+    assert cell.metadata.mystnb.get("code_prompt_show") == expected
+    assert cell.metadata.mystnb.get("image") == alt.get("image/png")
+
+
+def test_on_every_recorded_seed_the_cover_shows_what_it_says(tools):
+    """In the gap, the true curve leaves the plain network's band, and stays inside the sampled one's."""
+    runs = read_records(experiment="fidelity", dataset="two-clusters")
+    pages = tools("write_pages")
+    for seed in range(3):
+        x, bands = pages.cover_bands(runs, seed)
+        gap = x.abs() < 1
+        plain, sampled = (((mean - small.curve(x)).abs() / sd)[gap].max() for mean, sd in bands)
+        assert sampled < gp.Z < plain
+    assert pages.cover(runs).startswith(b"\x89PNG")
 
 
 def set_up(notebook):

@@ -42,6 +42,24 @@ def fingerprint(notebook: nbformat.NotebookNode) -> str:
     return digest.hexdigest()
 
 
+def label(cell: nbformat.NotebookNode) -> None:
+    """Give the book's builder the alt text of a cell's figure, and the words on the toggle of a collapsed cell."""
+    tags, outputs, options = cell.metadata.get("tags", ()), cell.get("outputs", ()), dict[str, object]()
+    for output in outputs:
+        if alt := output.get("metadata", {}).get("image/png", {}).get("alt"):
+            options["image"] = {"alt": alt}
+    if "solution" in tags:
+        options |= {"code_prompt_show": "Solution", "code_prompt_hide": "Hide the solution"}
+    elif {"hide-input", "hide-cell"} & set(tags):
+        drawn = any({"image/png", "text/html"} & set(output.get("data", ())) for output in outputs)
+        what = "the code behind this " + ("figure" if drawn else "result") if outputs else "the code"
+        what = "the set-up and imports" if "REPOSITORY = " in cell.source else what
+        options |= {"code_prompt_show": f"Show {what}", "code_prompt_hide": f"Hide {what}"}
+    cell.metadata.pop("mystnb", None)
+    if options:
+        cell.metadata["mystnb"] = options
+
+
 def execute(path: Path, notebook: nbformat.NotebookNode) -> None:
     quiet = [*QUIET, "--HistoryManager.hist_file=:memory:"]
     resources = {"metadata": {"path": str(path.parent)}}
@@ -54,8 +72,7 @@ def execute(path: Path, notebook: nbformat.NotebookNode) -> None:
         for output in cell.get("outputs", ()):
             if output.get("name") == "stderr":
                 raise RuntimeError(f"a cell wrote to stderr, which would show in the book:\n{output.text}")
-            if alt := output.get("metadata", {}).get("image/png", {}).get("alt"):
-                cell.metadata["mystnb"] = {"image": {"alt": alt}}  # where the book's builder looks for it
+        label(cell)
     nbformat.write(notebook, path)
 
 

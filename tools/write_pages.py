@@ -9,6 +9,9 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import torch
+
+from bnn_core.datasets import gp, small
 from bnn_core.evidence import published, report, scorecard, tables
 from bnn_core.evidence.verdicts import current
 from bnn_core.experiments import Record, programme, read_records
@@ -71,20 +74,31 @@ def refreshed(text: str, records: Sequence[Record]) -> str:
     return re.sub(r"<!-- generated: (\w+) -->.*?<!-- end -->", replace, text, flags=re.S)
 
 
+def cover_bands(records: Sequence[Record], seed: int) -> tuple[torch.Tensor, list[regression.Band]]:
+    """The recorded grid on the two clusters, and on it the predictions of the plain network and of HMC."""
+    runs, bands = current(records, "fidelity", "two-clusters", "paper").where(seed=seed), []
+    for method in ("dnn", "hmc"):
+        x, mean, model_sd = (torch.tensor(runs.row(method)[0].curves[key]) for key in ("x", "mean", "model_sd"))
+        bands.append((mean, (model_sd**2 + small.TwoClusters().noise ** 2).sqrt()))
+    return x, bands
+
+
 def cover(records: Sequence[Record]) -> bytes:
-    """The first of the recorded data sets."""
-    titles = {
-        "exact": "the exact posterior",
-        "bbb-weight": "Bayes by Backprop",
-        "bbb-weight (wide)": "the same, started wide",
-        "no-regulariser": "control: no penalty",
-        "mmd-weight": "MMD",
-        "mmd-weight (wide)": "the same, started wide",
+    """The first of the recorded data sets, with what each panel shows written on it."""
+    x, (plain, sampled) = cover_bands(records, 0)
+    fig = regression.gap(x, plain, sampled, small.TwoClusters().draw(0).train, small.curve(x))
+    worst = ((plain[0] - small.curve(x)).abs() * (x.abs() < 1)).argmax()
+    beside = (x + 0.4).abs().argmin()
+    notes = {
+        "sure, but\nwrong": (x[worst], small.curve(x[worst])),
+        "unsure, and\nsays so": (x[beside], sampled[0][beside] + gp.Z * sampled[1][beside]),
     }
-    runs = {r.label: r for r in current(records, "regression", "gp-homoscedastic", "paper") if r.seed == 0}
-    fig = regression.intervals([runs[label] for label in titles], columns=3)
-    for ax, title in zip(fig.axes, titles.values(), strict=True):
-        ax.set_title(title)
+    for ax, (note, place) in zip(fig.axes, notes.items(), strict=True):
+        arrow = {"arrowstyle": "-|>", "color": "black", "linewidth": 1.5, "relpos": (0.5, 0)}
+        ax.annotate(note, place, (0.04, 0.96), textcoords="axes fraction", va="top", fontsize=16, arrowprops=arrow)
+        ax.annotate("", (-1, -2.05), (1, -2.05), arrowprops={"arrowstyle": "<->", "color": "0.35"})
+        ax.text(0, -2.05, "no data", ha="center", va="center", fontsize=14, color="0.35", backgroundcolor="white")
+        ax.set(xticks=[], yticks=[], xlabel="", ylabel="", ylim=(-2.4, 2.6))
     return base64.b64decode(style.png(fig))
 
 
