@@ -63,6 +63,9 @@ def _seconds(task: Task, device: str) -> float:
     s = task.arms[0].settings
     if task.experiment in ("fidelity", "uci"):
         return _small_networks(task, device)
+    if task.experiment == "regression" and task.arms[0].method == "hmc":
+        steps = (s.warmup + s.test_samples / s.chains) * s.leapfrog
+        return steps * BATCHED * step_seconds(s.network, (1,), 100 * s.chains, False, device)
     if task.experiment == "regression":
         steps = s.epochs * math.ceil(100 / s.batch_size) * (task.arms[0].method != "exact")
         return (

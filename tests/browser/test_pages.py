@@ -95,9 +95,9 @@ def test_the_phone_menu_leads_to_a_chapter(visit):
 
 def test_a_solution_opens(visit):
     solution = visit("chapters/01-weights-to-distributions").locator("details", has_text="Solution").first
-    expect(solution.locator("p").first).to_be_hidden()
+    expect(solution.locator(".cell_output p").first).to_be_hidden()
     solution.locator("summary").click()
-    expect(solution.locator("p").first).to_be_visible()
+    expect(solution.locator(".cell_output p").first).to_be_visible()
 
 
 @pytest.mark.parametrize("name", SLIDERS)
