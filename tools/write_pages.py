@@ -63,7 +63,6 @@ GENERATED: dict[str, Callable[[Sequence[Record]], str]] = {
     "targets": scorecard.targets,
     "verdicts": scorecard.summary,
     "evidence": scorecard.details,
-    "findings": lambda records: scorecard.findings(records, "scorecard.md"),
 }
 
 

@@ -214,7 +214,8 @@ def _as_printed(metric: str, cell: dict[str, Any]) -> str:
     if math.isnan(cell["mean"]):
         return cell["note"]
     if math.isnan(cell["standard_error"]):
-        return number(metric, cell["mean"], cell["sd"])
+        as_given = cell["experiment"] == "uci"  # to two places, where `number` would add a third
+        return f"{cell['mean']:.2f}" if as_given else number(metric, cell["mean"], cell["sd"])
     return f"{cell['mean']:.3f} ± {cell['standard_error']:.3f} s.e."
 
 

@@ -88,11 +88,11 @@ def ceilings(runs: Sequence[Record]) -> str:
             nearest, distance = next(iter(found.distances.items()))
             met = Records(runs).row("hmc-again").values(metric) <= fidelity.MAX_CEILING
             verdict = "met" if met.all() else f"missed on {(~met).sum()} of {len(met)} seeds"
-            aim = f"{fidelity.MAX_CEILING}: {verdict}"
+            aim = f"we aimed for at most {fidelity.MAX_CEILING}: {verdict}"
             lines.append(
                 [
                     report.heading(metric),
-                    report.number(metric, found.ceiling) + (f" (aim {aim})" if "variation" in metric else ""),
+                    report.number(metric, found.ceiling) + (f" ({aim})" if "variation" in metric else ""),
                     f"{report.number(metric, distance)} ({nearest})",
                     "resolved" if found.resolved else "unresolved",
                 ]
@@ -114,7 +114,7 @@ def recorded_seconds(table: Table, runs: Records) -> float:
 def _section(table: Table, records: Sequence[Record]) -> str:
     runs, seeds = table.runs(records), table.seeds
     title = ", ".join(
-        filter(None, [NAMES.get(table.dataset, table.dataset.removeprefix("gp-") + " noise"), table.note])
+        filter(None, [NAMES.get(table.dataset, table.dataset.removeprefix("gp-").capitalize() + " noise"), table.note])
     )
     parts = [f"**{title}**, at `{table.scale}` scale. {len(runs)} of {sum(seeds.values())} runs are recorded"]
     parts[0] += f", and took {costs.duration(recorded_seconds(table, runs))}.\n" if runs else ".\n"

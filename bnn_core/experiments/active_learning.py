@@ -82,7 +82,7 @@ def control(scale: str) -> DropoutLearning:
     """A learner for which BALD is known to work, on the same rounds and data."""
     base = settings(scale)
     same = "quick_data", "validation", "samples", "start", "per_round", "budget", "rule", "candidates", "test_every"
-    note = "`mc-dropout` is our positive control: its settings were chosen on random picks (active-control-paper)"
+    note = "MC dropout is our positive control: its settings were chosen on random picks (active-control-paper)"
     s = DropoutLearning(**{name: getattr(base, name) for name in same}, departures=(*SAVINGS, note))
     return replace(s, steps=60) if scale == "quick" else s
 

@@ -45,17 +45,17 @@ DEPARTURES = (
 )
 # Each method's main setting, and the winners of `searches/uci.py` in the order of `tables.NAMES`.
 CHOSEN: dict[str, tuple[str, tuple[float, ...]]] = {
-    "dnn": ("prior_scale", (1, 1, 1, 1, 1, 1)),
+    "dnn": ("prior_scale", (1.0, 0.4, 1.0, 0.2, 1.0, 0.4)),
     "gp": ("smoothness", (1.5, 0.0, 2.5, 0.5, 0.5, 0.5)),
     "ensemble": ("prior_scale", (0.2, 0.2, 1.0, 0.2, 1.0, 1.0)),
     "mc-dropout": ("dropout", (0.05, 0.002, 0.002, 0.2, 0.002, 0.01)),
     "bbb-weight": ("prior_scale", (3.0, 3.0, 3.0, 1.0, 3.0, 3.0)),
     "mmd-weight": ("mmd_weight", (500.0, 3000.0, 3000.0, 3000.0, 100.0, 10.0)),
-    "sgld": ("chain_lr", (1, 1, 1, 1, 1, 1)),
-    "sghmc": ("chain_lr", (1, 1, 1, 1, 1, 1)),
+    "sgld": ("chain_lr", (1.0, 0.3, 3.0, 0.3, 0.1, 0.1)),
+    "sghmc": ("chain_lr", (0.1, 0.1, 1.5, 0.03, 0.03, 0.03)),
     "bdpk": ("gamma", (1, 1, 1, 1, 1, 1)),
     "laplace": ("prior_scale", (1.0, 0.2, 0.4, 0.4, 1.0, 1.0)),
-    "swag": ("swag_lr", (1, 1, 1, 1, 1, 1)),
+    "swag": ("swag_lr", (0.8, 0.3, 2.0, 0.8, 0.1, 0.3)),
     "hmc": ("gain", (32.0, 8.0, 2.0, 32.0, 32.0, 8.0)),
 }
 INHERITS = {"swag": "laplace", "sgld": "laplace", "sghmc": "laplace", "bdpk": "sgld"}

@@ -9,11 +9,11 @@ from torch import Tensor
 from .style import colour, figure
 
 
-def errors(y: Tensor, intervals: Mapping[str, tuple[str, Tensor, Tensor]], unit: str) -> Figure:
-    """A panel for each title: a method, its means and its intervals' half-widths. Rows are in order of width."""
+def errors(intervals: Mapping[str, tuple[str, Tensor, Tensor, Tensor]], unit: str) -> Figure:
+    """A panel for each title: a method, the targets, its means and its intervals' half-widths."""
     fig, axes = figure(1, len(intervals), sharey=True, squeeze=False)
-    for ax, (title, (method, mean, half)) in zip(axes[0], intervals.items(), strict=True):
-        order = half.argsort(stable=True)
+    for ax, (title, (method, y, mean, half)) in zip(axes[0], intervals.items(), strict=True):
+        order = half.round(decimals=3).argsort(stable=True)  # equal widths keep their order
         error, half, rank = (y - mean)[order].numpy(), half[order].numpy(), np.arange(len(y))
         missed = np.abs(error) > half
         ax.fill_between(rank, -half, half, color=colour(method), alpha=0.2, linewidth=0, label="interval")

@@ -1,0 +1,42 @@
+"""The introduction's five findings are prose. New records that upset one must fail here."""
+
+import pytest
+
+from bnn_core.datasets.tables import UCI
+from bnn_core.evidence import scorecard, verdicts
+from bnn_core.evidence.claims import CLAIMS
+from bnn_core.experiments import fidelity, read_records
+
+
+@pytest.fixture(scope="module")
+def records():
+    return read_records()
+
+
+def test_doubt_saves_more_than_half_the_labels(records):
+    runs = verdicts.current(records, "active-learning", "mnist", "paper")
+    bald, random, margin = (
+        runs.row(f"mc-dropout{rule}").values("labels_to_95").mean() for rule in ("", " (random)", " (margin)")
+    )
+    assert bald < random / 2 and margin < 1.2 * bald
+
+
+def test_sghmc_is_nearest(records):
+    runs = verdicts.current(records, "fidelity", "digits", "paper")
+    assert {next(iter(fidelity.ranking(runs, m).distances)) for m in fidelity.DISTANCES["digits"]} == {"sghmc"}
+
+
+@pytest.mark.parametrize("table", UCI)
+def test_hmc_beats_the_plain_network(records, table):
+    runs = verdicts.current(records, "uci", table, "paper")
+    hmc = runs.row("hmc")
+    plain = runs.row("dnn").where(seed=tuple(r.seed for r in hmc))
+    assert hmc.values("nll").mean() < plain.values("nll").mean()
+
+
+def test_the_papers_verdicts(records):
+    found = {claim.id: scorecard.overall(scorecard.judgements(claim, records)) for claim in CLAIMS}
+    assert found["A1"] == found["A5"] == verdicts.NOT_REPRODUCED
+    assert found["A2"] == found["A3"] == verdicts.PARTLY
+    assert found["B7"] == verdicts.REPRODUCED
+    assert {found[name] for name in ("B3", "B4", "B5", "B6")} == {verdicts.CANNOT_TEST}
