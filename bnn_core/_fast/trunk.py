@@ -6,7 +6,8 @@ pass over each batch establishes this, and nothing of it outlives the prediction
 """
 
 import threading
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from .._support.sharing import evaluating, has_foreign_code, is_foreign
 from .guard import allowed
 
 MAX_FEATURE_BYTES = 2**29  # past this, every draw runs the whole network
-_HOOK_LOCK = threading.Lock()  # torch numbers its hooks from a counter that has no lock
+_TAP_LOCK = threading.Lock()
 
 
 def split(model: nn.Module, noisy: list[Any], inputs: batches.Batched) -> tuple[nn.Module, batches.Batched]:
@@ -46,32 +47,60 @@ def _head(model: nn.Module, noisy: list[Any]) -> nn.Module:
     return _head(holders[0], noisy) if len(holders) == 1 and holders[0] not in noisy else model
 
 
+class _Tap:
+    """Takes a module's calls, and passes each through the watcher of the thread that made it, if there is one."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.compiled: Any = module._compiled_call_impl
+        self.call: Callable[..., Any] = self.compiled or module._call_impl
+        self.watchers: dict[int, Callable[..., Any]] = {}
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        watcher = self.watchers.get(threading.get_ident())
+        return self.call(*args, **named) if watcher is None else watcher(self.call, args, named)
+
+
+@contextmanager
+def _watching(module: Any, watcher: Callable[..., Any]) -> Iterator[None]:
+    """Inside the block, this thread's calls of `module` go to `watcher(call, args, named)`.
+
+    A hook would end up in any copy or pickle that another thread made meanwhile. So the tap sits where
+    `module.compile()` puts its function, which torch leaves out of both.
+    """
+    with _TAP_LOCK:
+        if not isinstance(tap := module._compiled_call_impl, _Tap):
+            tap = module._compiled_call_impl = _Tap(module)
+        tap.watchers[threading.get_ident()] = watcher
+    try:
+        yield
+    finally:
+        with _TAP_LOCK:
+            tap.watchers.pop(threading.get_ident(), None)
+            if not tap.watchers and module._compiled_call_impl is tap:
+                module._compiled_call_impl = tap.compiled
+
+
 @torch.no_grad()
 def _features(model: nn.Module, head: nn.Module, noisy: list[Any], batch: Any) -> Tensor | None:
-    thread, device = threading.get_ident(), batches.device_of(model)
+    device = batches.device_of(model)
     drawn: dict[Any, Any] = {source: ("fixed", {}) for source in noisy}
     entering: list[Any] = []
     leaving: list[Any] = []
 
-    # Another thread may meet this hook half added or half removed, and torch then calls it without `named`.
-    def before(module: nn.Module, args: tuple[Any, ...], named: dict[str, Any] | None = None) -> None:
-        if threading.get_ident() == thread:
-            lone = len(args) == 1 and not named and isinstance(args[0], Tensor)
-            untouched = not any(memo for _, memo in drawn.values())
-            entering.append((args[0], args[0].clone()) if lone and untouched else None)
-
-    def after(module: nn.Module, args: tuple[Any, ...], outputs: Any) -> None:
-        if threading.get_ident() == thread:
-            leaving.append((outputs, outputs.clone()) if isinstance(outputs, Tensor) else None)
+    def watcher(call: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        lone = len(args) == 1 and not named and isinstance(args[0], Tensor)
+        untouched = not any(memo for _, memo in drawn.values())
+        entering.append((args[0], args[0].clone()) if lone and untouched else None)
+        outputs = call(*args, **named)
+        leaving.append((outputs, outputs.clone()) if isinstance(outputs, Tensor) else None)
+        return outputs
 
     with ExitStack() as block:
         watched = generators(device) if has_foreign_code(model) else []
         if watched:
             block.enter_context(borrowed_generator(0))
         states = [source.get_state() for source in watched]
-        with _HOOK_LOCK:
-            block.enter_context(head.register_forward_pre_hook(before, prepend=True, with_kwargs=True))
-            block.enter_context(head.register_forward_hook(after))
+        block.enter_context(_watching(head, watcher))
         with evaluating(model), own_generator(0), scoped(held=SCOPE.get().held | drawn):
             outputs = batches.call_on_rows(model, batches.move(batch, device))
         by_chance = not all(torch.equal(source.get_state(), s) for source, s in zip(watched, states, strict=True))

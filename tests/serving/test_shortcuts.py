@@ -50,6 +50,11 @@ NOT_SHARED = {
 }
 
 
+def traces(head):
+    """Whatever a watched pass could leave on a module."""
+    return [*head._forward_pre_hooks.values(), *head._forward_hooks.values(), *filter(None, [head._compiled_call_impl])]
+
+
 def plainly(monkeypatch, call):
     with monkeypatch.context() as patch:
         patch.setenv("BNN_FAST_PATHS", "0")
@@ -62,7 +67,7 @@ def test_the_body_runs_once_only_where_that_changes_no_draw(case, monkeypatch):
     outputs = bnn.predict(model, X, 5, batch_size=16, seed=0)
     assert (sum(model.passes) == len(X)) == (case in SHARED)
     assert torch.equal(outputs, plainly(monkeypatch, lambda: bnn.predict(model, X, 5, batch_size=16, seed=0)))
-    assert not model.head._forward_hooks and not model.head._forward_pre_hooks
+    assert not traces(model.head)
 
 
 def test_features_past_their_bound_are_not_kept(monkeypatch):
@@ -78,18 +83,69 @@ def test_threads_share_a_model_with_a_bayesian_head():
         assert_close(list(pool.map(served.probs, X[:, None])), list(map(served.probs, X[:, None])), atol=0, rtol=0)
 
 
-def test_threads_that_switch_often_leave_no_hook_on_the_head():
+def test_threads_that_switch_often_leave_nothing_on_the_head_or_its_copies():
     model = bnn.to_bayesian(nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 3)), 0.3, only="1")
-    hooks, interval = [len(model[1]._forward_pre_hooks), len(model[1]._forward_hooks)], sys.getswitchinterval()
-    expected = bnn.predict(model, X, 3, seed=0)
+    interval, expected = sys.getswitchinterval(), bnn.predict(model, X, 3, seed=0)
+
+    def work(turn):
+        used = model if turn % 4 else copy.deepcopy(model)
+        assert used is model or not traces(used[1])
+        return bnn.predict(used, X, 3, seed=0)
+
     sys.setswitchinterval(1e-6)
     try:
         with ThreadPoolExecutor(8) as pool:
-            found = list(pool.map(lambda _: bnn.predict(model, X, 3, seed=0), range(400)))
+            found = list(pool.map(work, range(400)))
     finally:
         sys.setswitchinterval(interval)
     assert all(torch.equal(outputs, expected) for outputs in found)
-    assert [len(model[1]._forward_pre_hooks), len(model[1]._forward_hooks)] == hooks
+    assert not traces(model[1])
+
+
+class Pausing(nn.Linear):
+    """A body that, once, waits in the middle of its pass for another thread to do a job."""
+
+    jobs, done = [], []
+
+    def forward(self, x):
+        if self.jobs:
+            with ThreadPoolExecutor(1) as pool:
+                self.done.append(pool.submit(self.jobs.pop()).result())
+        return super().forward(x)
+
+
+@pytest.mark.parametrize("way", ["deepcopy", "to_plain", "pickle", "torch.save", "bnn.save"])
+def test_another_thread_may_copy_or_save_the_model_during_the_shared_pass(way, tmp_path):
+    net, path = nn.Sequential(Pausing(4, 8), nn.Linear(8, 3)), tmp_path / "model"
+    model = bnn.to_bayesian(net, 0.3, only="1")
+    write, read = {
+        "deepcopy": (copy.deepcopy, lambda made: made),
+        "to_plain": (bnn.to_plain, lambda made: made),
+        "pickle": (pickle.dumps, pickle.loads),
+        "torch.save": (lambda m: torch.save(m, path), lambda _: torch.load(path, weights_only=False)),
+        "bnn.save": (lambda m: bnn.save(m, path), lambda _: bnn.load(path, net)),
+    }[way]
+    expected, undisturbed = bnn.predict(model, X, 3, seed=0), read(write(model))
+    Pausing.jobs.append(lambda: write(model))
+    assert torch.equal(bnn.predict(model, X, 3, seed=0), expected)
+    made = read(Pausing.done.pop())
+    assert not traces(made[1])
+    assert torch.equal(bnn.predict(made, X, 3, seed=0), bnn.predict(undisturbed, X, 3, seed=0))
+
+
+def test_a_compiled_head_stays_compiled_and_an_error_leaves_nothing_behind():
+    model, calls = bnn.to_bayesian(Net(SHARED["last"]), 0.3, only="head"), []
+    with pytest.raises(RuntimeError, match="shapes"):
+        bnn.predict(model, X[:, :2], 3)
+    assert not traces(model.head)
+
+    def compiled(h):  # in the place where `head.compile()` puts its own, which takes seconds to make
+        calls.append(len(h))
+        return model.head.forward(h)
+
+    model.head._compiled_call_impl = compiled
+    bnn.predict(model, X, 3)
+    assert traces(model.head) == [compiled] and calls == [len(X)] * (1 + 3)
 
 
 def mlp():
