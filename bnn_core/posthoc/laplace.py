@@ -10,6 +10,7 @@ is the network which predicts: a draw gives f(x; w) + J(x) delta, with delta ~ N
 import copy
 import itertools
 import math
+import warnings
 from typing import Any
 
 import torch
@@ -26,6 +27,11 @@ from .reuse import Draw, shared
 
 FULL_UP_TO = 1024  # weights in a last layer; a larger one gets Kronecker factors
 MAX_SIDE = 8192  # of a matrix to decompose, which then takes 2 GiB
+TOO_WIDE = 3  # a prior's sd, in units of the trained weights' root mean square
+
+
+class FewRowsWarning(UserWarning):
+    """The marginal likelihood had too few rows, and chose a prior far wider than the trained weights."""
 
 
 class LaplacePosterior(NetworkSource, saved_as="laplace"):
@@ -101,7 +107,8 @@ def fit_laplace(
     - data: `(x, y)`, or a DataLoader of tuples or dicts, which is read one batch at a time.
     - weights: "last-layer", the `nn.Linear` that is called last or that `layer` names; or "all" that are trainable.
       The noise of a `ConstantNoise` stays as it was trained.
-    - prior_precision: by default, the one with the highest marginal likelihood.
+    - prior_precision: by default, the one with the highest marginal likelihood. That needs the training rows and not
+      a handful of them, so it warns if they are fewer than a layer's inputs and the prior comes out far too wide.
     - structure: "full", or for a last layer "kronecker": H = (sum of Lambda) (x) (mean of phi phi'), where phi is
       the layer's input. By default a last layer is full up to 1,024 weights.
 
@@ -139,7 +146,29 @@ def fit_laplace(
     posterior.eigenvalues[:] = eigenvalues
     squared_norm = float(precise(posterior.linearised.weights()).square().sum())
     posterior.prior_precision = float(prior_precision or most_likely_precision(eigenvalues, squared_norm))
+    if prior_precision is None:
+        _warn_of_few_rows(posterior, rows, squared_norm)
     return posterior.eval()
+
+
+def _warn_of_few_rows(posterior: LaplacePosterior, rows: int, squared_norm: float) -> None:
+    """The chosen prior spreads all of |w|^2 over the few directions that the rows pin down, so it is wide. With
+    fewer rows than inputs there are also directions that no row reaches, and there the posterior is that prior.
+    """
+    net, chosen = posterior.net, posterior.weights
+    if isinstance(posterior.linearised, LastLayer):
+        inputs = posterior.linearised.layer.in_features
+    else:
+        inputs = max(math.prod(net.get_parameter(name).shape[1:]) for name in chosen)
+    matching = posterior.eigenvalues.numel() / squared_norm if squared_norm else 0
+    if rows < inputs and (width := math.sqrt(matching / posterior.prior_precision)) > TOO_WIDE:
+        warnings.warn(
+            f"{rows} rows are too few to choose a prior for a layer of {inputs} inputs: the one that they favour is "
+            f"{width:.0f} times as wide as the trained weights, so the draws may be mostly noise. Pass all the "
+            f"training rows, or set prior_precision ({matching:.3g} is as wide as the weights)",
+            FewRowsWarning,
+            stacklevel=4,  # past torch.no_grad
+        )
 
 
 def most_likely_precision(eigenvalues: Tensor, squared_norm: float) -> float:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import bnn_core as bnn
 from bnn_core.posthoc import reuse
-from bnn_core.posthoc.laplace import fit_laplace
+from bnn_core.posthoc.laplace import FewRowsWarning, fit_laplace
 
 with bnn.seeded(0):
     X = torch.randn(40, 3, dtype=torch.float64)
@@ -116,6 +117,41 @@ def test_the_chosen_prior_has_the_highest_marginal_likelihood(options):
         assert posterior.log_marginal_likelihood < best
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("options", VARIANTS, ids=str)
+def test_it_warns_of_a_prior_chosen_from_too_few_rows_and_its_advice_works(options):
+    with bnn.seeded(0):
+        net, y = nn.Linear(60, 2), torch.arange(400) % 2
+        x = torch.randn(400, 60) + 0.4 * (y[:, None] - 0.5)
+    bnn.fit(net, (x, y), epochs=20, optimizer=torch.optim.Adam(net.parameters(), 0.02), seed=0)
+
+    def overturned(posterior):
+        """The share of the draws' answers that are not the trained network's."""
+        return (bnn.predict(posterior, x, seed=0).argmax(-1) != net(x).argmax(-1)).double().mean()
+
+    with pytest.warns(FewRowsWarning, match="4 rows are too few .* 60 inputs") as warned:
+        noisy = fit_laplace(net, (x[:4], y[:4]), **options)
+    assert warned[0].filename == __file__ and overturned(noisy) > 0.3
+    assert overturned(fit_laplace(net, (x, y), **options)) < 0.1
+    advised = float(re.search(r"\((\S+) is as wide", str(warned[0].message))[1])
+    assert advised == pytest.approx(1 / noisy.linearised.weights().square().mean().item(), rel=0.01)
+    assert overturned(fit_laplace(net, (x[:4], y[:4]), prior_precision=advised, **options)) < overturned(noisy) - 0.1
+    fit_laplace(net, (x[:4], y[:4]), prior_precision=noisy.prior_precision, **options)  # one's own choice is let be
+
+
+@pytest.mark.filterwarnings("error")
+def test_few_rows_are_no_cause_for_warning_if_they_reach_every_input_or_choose_a_narrow_prior():
+    fit_laplace(mlp(), (X[:4], LABELS[:4]))
+    fit_laplace(mlp(), (X[:4], LABELS[:4]), weights="all")
+    with bnn.seeded(0):
+        line = nn.Sequential(nn.Linear(3, 1), bnn.ConstantNoise()).double()
+    fit_laplace(line, (X[:2], TARGETS[:2]), "gaussian")
+    blank = nn.Linear(3, 3)
+    for weights in blank.parameters():
+        nn.init.zeros_(weights)
+    fit_laplace(blank, (X[:2], LABELS[:2]))
+
+
 class Text(nn.Module):
     """Like a Hugging Face classifier. With `causal`, the head sees every token and the last unmasked one is read."""
 
@@ -195,7 +231,7 @@ def test_draws_have_gradients_by_the_inputs_and_work_in_inference_mode(options):
 
 def test_size_decides_the_structure_and_is_limited():
     def fit(inputs, **options):
-        return fit_laplace(nn.Linear(inputs, 8), (torch.ones(2, inputs), LABELS[:2]), **options)
+        return fit_laplace(nn.Linear(inputs, 8), (torch.ones(2, inputs), LABELS[:2]), prior_precision=1, **options)
 
     assert (fit(10).structure, fit(128).structure) == ("full", "kronecker")
     with pytest.raises(ValueError, match="8,200 weights.*limit is 8,192.*last-layer"):
