@@ -28,7 +28,7 @@ from .pretrained_page import render
 
 SEEDS, CLASSES, UNSEEN = 5, 5, ("other classes", "SVHN")
 EPOCHS, PATIENCE, WATCHED = 300, 10, 500  # the first `WATCHED` validation rows stop training; the rest calibrate
-DRAWS, PEER_DRAWS, RULE = 30, 100, bnn.rejection.Risk(0.05)  # each library's default number of draws
+DEFAULT_DRAWS, DRAWS, RULE = 30, 300, bnn.rejection.Risk(0.05)  # chapter 11's recipe has the last two
 
 Labelled = tuple[Tensor, Tensor]
 Scores = dict[str, float]
@@ -61,12 +61,12 @@ def peer(net: nn.Module, train: Labelled) -> Any:
 
 def _peer_draws(posterior: Any, seed: int, x: Tensor) -> Tensor:
     """Its rows share their noise within a call. Other noise for the unseen rows would shift them all together."""
-    return posterior.predictive_samples(x, n_samples=PEER_DRAWS, generator=torch.Generator().manual_seed(seed))
+    return posterior.predictive_samples(x, n_samples=DRAWS, generator=torch.Generator().manual_seed(seed))
 
 
-def scores(probabilities: Callable[[Tensor], Tensor], rows: Rows) -> Scores:
+def scores(probabilities: Callable[[Tensor], Tensor], rows: Rows, chunk: int = 500) -> Scores:
     """Every method is scored by this one function, from its probabilities alone."""
-    probs = {n: torch.cat([probabilities(x) for x in rows.x[n].split(500)], -2) for n in ("test", *UNSEEN)}
+    probs = {n: torch.cat([probabilities(x) for x in rows.x[n].split(chunk)], -2) for n in ("test", *UNSEEN)}
     found = {}
     for name in UNSEEN:
         assessed = bnn.assess_probabilities(probs["test"], rows.y["test"], unseen=probs[name]).scores["model"]
@@ -76,10 +76,10 @@ def scores(probabilities: Callable[[Tensor], Tensor], rows: Rows) -> Scores:
 
 def _served(predictor: bnn.Predictor, rows: Rows) -> Scores:
     def probabilities(x: Tensor) -> Tensor:
-        outputs = bnn.predict(predictor.model, x, predictor.samples, seed=predictor.seed)
+        outputs = bnn.predict(predictor.model, x, predictor.samples, len(x), seed=predictor.seed)
         return bnn.probabilities(outputs.double(), temperature=predictor.temperature)
 
-    found = scores(probabilities, rows)
+    found = scores(probabilities, rows, chunk=2500)
     if predictor.rule is not None:
         decided = {name: predictor.decide(rows.x[name]) for name in ("test", *UNSEEN)}
         found |= {f"{name}_answered": float(d.accepted.double().mean()) for name, d in decided.items()}
@@ -95,6 +95,7 @@ def compare(head: nn.Module, rows: Rows, seed: int) -> dict[str, Scores]:
     return {
         "plain": _served(bnn.Predictor(head), rows),
         "temperature": _served(bnn.Predictor(head, seed=seed, rule=RULE).calibrate(held), rows),
+        "ours, default": _served(bnn.Predictor(ours, DEFAULT_DRAWS, seed), rows),
         "ours": _served(bnn.Predictor(ours, DRAWS, seed), rows) | {"prior_precision": ours.prior_precision},
         "ours, calibrated": _served(bnn.Predictor(ours, DRAWS, seed, rule=RULE).calibrate(held), rows),
         "laplace-torch": scores(theirs, rows) | {"prior_precision": float(theirs.prior_precision)},
@@ -142,7 +143,7 @@ def main() -> None:
         "patience": PATIENCE,
         "watched": WATCHED,
         "draws": DRAWS,
-        "peer_draws": PEER_DRAWS,
+        "default_draws": DEFAULT_DRAWS,
         "max_error": RULE.max_error,
         "checked_rows": BATCH,
     }

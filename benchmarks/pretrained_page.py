@@ -12,11 +12,13 @@ Runs = list[dict[str, dict[str, float]]]  # for each seed, each method's scores
 METHODS = {
     "plain": "plain network",
     "temperature": "temperature",
-    "ours": "our Laplace",
-    "ours, calibrated": "our Laplace and temperature",
+    "ours, default": "our Laplace, 30 draws",
+    "ours": "our Laplace, 300 draws",
+    "ours, calibrated": "the same, with a temperature",
     "laplace-torch": "laplace-torch",
-    "laplace-torch, draws": "laplace-torch, by draws",
+    "laplace-torch, draws": "laplace-torch, 300 draws",
 }
+PAIRS = (("ours, default", "laplace-torch"), ("ours", "laplace-torch"), ("ours", "laplace-torch, draws"))
 TASKS = {"error": "errors", "other classes": "other classes", "SVHN": "SVHN"}
 MEASURES = {
     "": "entropy",
@@ -49,9 +51,9 @@ def _cell(runs: Runs, method: str, metric: str) -> str:
     return f"{values.mean():.{digits}f} ± {values.std(ddof=1):.{digits}f}"
 
 
-def lead(runs: Runs, metric: str, peer: str) -> str:
+def lead(runs: Runs, metric: str, ours: str, peer: str) -> str:
     """Ours minus the peer's, paired by seed, and the side of zero on which its 95% t interval lies."""
-    gaps = np.array([run["ours"][metric] - run[peer][metric] for run in runs])
+    gaps = np.array([run[ours][metric] - run[peer][metric] for run in runs])
     mean, margin = gaps.mean(), stats.t.ppf(0.975, len(gaps) - 1) * stats.sem(gaps)
     verdict = "undecided" if abs(mean) <= margin else "better" if (mean < 0) == (metric == "nll") else "worse"
     middle, low, high = (f"{round(value, 3) + 0.0:+.3f}" for value in (mean, mean - margin, mean + margin))
@@ -75,9 +77,11 @@ epochs (overfitted), or until the NLL of {method["watched"]} validation images h
 `calibrate`. All seeds share the images.
 - **Calibration.** The other validation images set the temperature, and the threshold for an error of at most \
 {method["max_error"]:.0%}.
-- **Laplace.** Both libraries are at their defaults, with Kronecker factors and the prior of the highest marginal \
-likelihood. Ours averages {method["draws"]} draws. laplace-torch {version} approximates that average by the probit \
-formula, which leaves no mutual information; "by draws" is its other way, with {method["peer_draws"]}.
+- **Laplace.** Both libraries fit at their defaults, with Kronecker factors and the prior of the highest marginal \
+likelihood. By default ours averages {method["default_draws"]} draws, and laplace-torch {version} approximates that \
+average by a formula (the probit), which leaves no mutual information. The rows with {method["draws"]} draws were \
+added after our default had trailed on the SVHN test images. That number was chosen on the validation images and on \
+other images of SVHN.
 - **Shared features.** The body runs once for all methods. On {method["checked_rows"]} images, fitting and predicting \
 with the whole network changed no probability or feature by more than {max(*record["sharing"].values(), 1e-6):.6f}.
 - **To rerun,** install the extras `pretrained` and `bench`, and type `python -m benchmarks.pretrained` in a clone. \
@@ -87,16 +91,16 @@ with the whole network changed no probability or feature by more than {max(*reco
 
 def render(record: dict[str, Any]) -> str:
     heads: dict[str, Runs] = record["heads"]
-    shown = ("plain", "temperature", "ours", "laplace-torch")
+    shown = ("plain", "temperature", "ours, default", "ours", "laplace-torch")
     headline = [
         [head, METHODS[method], *(_cell(runs, method, metric) for metric in HEADLINE)]
         for head, runs in heads.items()
         for method in shown
     ]
     leads = [
-        [head, METHODS[peer], *(lead(runs, metric, peer) for metric in HEADLINE)]
+        [head, METHODS[ours], METHODS[peer], *(lead(runs, metric, ours, peer) for metric in HEADLINE)]
         for head, runs in heads.items()
-        for peer in ("laplace-torch", "laplace-torch, draws")
+        for ours, peer in PAIRS
     ]
     every = [
         markdown_table(
@@ -115,7 +119,7 @@ def render(record: dict[str, Any]) -> str:
             f"*CIFAR5. Mean ± standard deviation over {seeds} seeds. Each AUROC ranks the images by entropy.*\n",
             _folded(
                 "Our Laplace minus laplace-torch, with 95% intervals over the seeds",
-                markdown_table(["head", "against", *HEADLINE.values()], leads),
+                markdown_table(["head", "ours", "theirs", *HEADLINE.values()], leads),
             ),
             _folded("Every measure of uncertainty, and abstention", *every),
             _folded("Data and settings", _method(record)),
