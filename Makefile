@@ -9,7 +9,7 @@ INSTALLED := $(VENV)/.installed
 endif
 RUN := env python -m
 
-.PHONY: book test test-browser test-pretrained lint unit chapters html bench clean
+.PHONY: book test test-browser test-pretrained lint unit chapters html bench bench-pretrained clean
 
 book: $(INSTALLED)
 	env python tools/execute_chapters.py
@@ -37,7 +37,7 @@ html: $(INSTALLED)
 test-browser: html
 	$(RUN) pytest -q -n 2 tests/browser
 
-# Downloads two models from Hugging Face, about 320 MB.
+# Downloads two models from Hugging Face, about 320 MB. Also runs chapter 11's recipes from a built wheel.
 test-pretrained: $(INSTALLED)
 	$(RUN) pip install --quiet -e ".[pretrained]"
 	$(RUN) pytest -q tests/pretrained
@@ -46,6 +46,11 @@ bench: $(INSTALLED)
 	$(RUN) pip install --quiet -e ".[bench]"
 	$(RUN) benchmarks
 	$(RUN) benchmarks.serving
+
+# Downloads a ResNet-18, and CIFAR-10 and SVHN unless DATA names a folder that has them.
+bench-pretrained: $(INSTALLED)
+	$(RUN) pip install --quiet -e ".[pretrained,bench]"
+	$(RUN) benchmarks.pretrained $(if $(DATA),--data-dir "$(DATA)")
 
 clean:
 	rm -rf _build

@@ -1,40 +1,35 @@
 """Chapter 11's recipes as printed, on the real models, which are downloaded by name: `make test-pretrained`."""
 
-import json
-import re
-from pathlib import Path
-
 import pytest
 import torch
+from recipes import recipe
 from sentences import NEGATIVE, POSITIVE
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
 import bnn_core as bnn
+from bnn_core.posthoc.laplace import FewRowsWarning
 
-CHAPTER = Path(__file__).parents[2] / "chapters" / "11-your-own-model.ipynb"
 TEXTS = [text for pair in zip(NEGATIVE, POSITIVE, strict=True) for text in pair]
 WORDS = ["NEGATIVE", "POSITIVE"] * len(POSITIVE)
 
 
-def run(library, folder):
-    """The names that the recipe for `library` defines, and the folder in which it ran."""
-    prose = "\n".join("".join(cell["source"]) for cell in json.loads(CHAPTER.read_text())["cells"])
-    (recipe,) = (block for block in re.findall(r"^```py\n(.*?)^```", prose, re.M | re.S) if library in block)
+def run(job, folder):
+    """The names that the recipe for `job` defines, and the folder in which it ran."""
     with pytest.MonkeyPatch.context() as patch, bnn.seeded(0):
         patch.chdir(folder)
-        exec(recipe, names := {})
+        exec(recipe(job), names := {})
     return names | {"folder": folder}
 
 
 @pytest.fixture(scope="module")
 def image(tmp_path_factory):
-    return run("timm", tmp_path_factory.mktemp("image"))
+    return run("image", tmp_path_factory.mktemp("image"))
 
 
 @pytest.fixture(scope="module")
 def text(tmp_path_factory):
-    return run("transformers", tmp_path_factory.mktemp("text"))
+    return run("text", tmp_path_factory.mktemp("text"))
 
 
 def test_the_image_recipe_keeps_its_promise(image):
@@ -56,6 +51,16 @@ def test_a_variational_head_runs_the_body_once(image):
     model.layer4.register_forward_hook(lambda module, inputs, outputs: passes.append(len(outputs)))
     assert len(bnn.predict(model, image["new"][0][:8], 30, seed=0).unique(dim=0)) == 30
     assert passes == [8]
+
+
+def test_the_resnet_has_no_dropout_to_keep_on(image):
+    with pytest.raises(ValueError, match="no nn.Dropout layer .* try bnn.fit_laplace"):
+        bnn.to_mc_dropout(image["net"])
+
+
+def test_four_sentences_cannot_choose_a_prior(text):
+    with pytest.warns(FewRowsWarning, match="4 rows"):
+        bnn.fit_laplace(text["net"], text["train"])
 
 
 def test_the_text_recipe_names_its_classes_and_saves_only_the_head(text):
