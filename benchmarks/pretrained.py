@@ -67,7 +67,7 @@ def _peer_draws(posterior: Any, seed: int, x: Tensor) -> Tensor:
 def scores(probabilities: Callable[[Tensor], Tensor], rows: Rows, chunk: int = 500) -> Scores:
     """Every method is scored by this one function, from its probabilities alone."""
     probs = {n: torch.cat([probabilities(x) for x in rows.x[n].split(chunk)], -2) for n in ("test", *UNSEEN)}
-    found = {}
+    found: Scores = {}
     for name in UNSEEN:
         assessed = bnn.assess_probabilities(probs["test"], rows.y["test"], unseen=probs[name]).scores["model"]
         found |= {metric.replace("unseen", name): value for metric, value in assessed.items()}
