@@ -106,7 +106,7 @@ def arms(scale: str, dataset: str) -> list[Arm[Tabular]]:
     reference = (
         base.reference if scale == "quick" else Reference(samples=200, chains=4, leapfrog=40, warmup=100, thin=2)
     )
-    recipe = replace(base, model=replace(base.model, hidden=32), reference=reference, gain=16.0, held_out=0.15)
+    recipe = replace(base, model=replace(base.model, hidden=32), reference=reference, gain=8.0, held_out=0.15)
     dnn, gp, *others = (Arm(method, settings(scale, dataset, method)) for method in METHODS)
     return [dnn, gp, Arm("gp", base, "RBF"), *others, Arm("hmc", recipe, "recipe")]
 

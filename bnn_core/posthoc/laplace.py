@@ -20,7 +20,9 @@ from .._support import checks, models
 from .._support.randomness import standard_normal
 from ..ensembles import NetworkSource
 from ..layers import ConstantNoise
-from ..likelihoods import Classification, LikelihoodLike, resolve
+from ..likelihoods import Classification, Likelihood, LikelihoodLike, resolve
+from ..metrics import predictive_nll
+from ..prediction import predict
 from ..sampling.flat import FlatNetwork, precise, require_plain, stream
 from .linearised import AllWeights, LastLayer, last_linear
 from .reuse import Draw, shared
@@ -28,6 +30,7 @@ from .reuse import Draw, shared
 FULL_UP_TO = 1024  # weights in a last layer; a larger one gets Kronecker factors
 MAX_SIDE = 8192  # of a matrix to decompose, which then takes 2 GiB
 TOO_WIDE = 3  # a prior's sd, in units of the trained weights' root mean square
+FORGOTTEN = 0.5  # nats a row that the posterior may lose to the trained network, on its own training rows
 
 
 class FewRowsWarning(UserWarning):
@@ -107,8 +110,8 @@ def fit_laplace(
     - data: `(x, y)`, or a DataLoader of tuples or dicts, which is read one batch at a time.
     - weights: "last-layer", the `nn.Linear` that is called last or that `layer` names; or "all" that are trainable.
       The noise of a `ConstantNoise` stays as it was trained.
-    - prior_precision: by default, the one with the highest marginal likelihood. That needs the training rows and not
-      a handful of them, so it warns if they are fewer than a layer's inputs and the prior comes out far too wide.
+    - prior_precision: by default, the one with the highest marginal likelihood. It warns if that is far too wide,
+      as it may be when the rows are fewer than a layer's inputs, or the network knows them by heart.
     - structure: "full", or for a last layer "kronecker": H = (sum of Lambda) (x) (mean of phi phi'), where phi is
       the layer's input. By default a last layer is full up to 1,024 weights.
 
@@ -147,28 +150,41 @@ def fit_laplace(
     squared_norm = float(precise(posterior.linearised.weights()).square().sum())
     posterior.prior_precision = float(prior_precision or most_likely_precision(eigenvalues, squared_norm))
     if prior_precision is None:
-        _warn_of_few_rows(posterior, rows, squared_norm)
+        _warn_of_few_rows(posterior, rows, squared_norm, likelihood, first)
     return posterior.eval()
 
 
-def _warn_of_few_rows(posterior: LaplacePosterior, rows: int, squared_norm: float) -> None:
-    """The chosen prior spreads all of |w|^2 over the few directions that the rows pin down, so it is wide. With
-    fewer rows than inputs there are also directions that no row reaches, and there the posterior is that prior.
+def _warn_of_few_rows(
+    posterior: LaplacePosterior, rows: int, squared_norm: float, likelihood: Likelihood, batch: tuple[Any, Tensor]
+) -> None:
+    """The chosen prior spreads all of |w|^2 over the few directions that the rows pin down, so it is wide, and in the
+    other directions the posterior is that prior. There are many of those if the rows are fewer than the inputs, or
+    if a classifier has them by heart, since a row that it is sure of adds almost no curvature.
     """
-    net, chosen = posterior.net, posterior.weights
+    matching = posterior.eigenvalues.numel() / squared_norm if squared_norm else 0
+    if (width := math.sqrt(matching / posterior.prior_precision)) <= TOO_WIDE:
+        return
     if isinstance(posterior.linearised, LastLayer):
         inputs = posterior.linearised.layer.in_features
     else:
-        inputs = max(math.prod(net.get_parameter(name).shape[1:]) for name in chosen)
-    matching = posterior.eigenvalues.numel() / squared_norm if squared_norm else 0
-    if rows < inputs and (width := math.sqrt(matching / posterior.prior_precision)) > TOO_WIDE:
-        warnings.warn(
-            f"{rows} rows are too few to choose a prior for a layer of {inputs} inputs: the one that they favour is "
-            f"{width:.0f} times as wide as the trained weights, so the draws may be mostly noise. Pass all the "
-            f"training rows, or set prior_precision ({matching:.3g} is as wide as the weights)",
-            FewRowsWarning,
-            stacklevel=4,  # past torch.no_grad
-        )
+        inputs = max(math.prod(posterior.net.get_parameter(name).shape[1:]) for name in posterior.weights)
+
+    def forgets() -> bool:
+        drawn = predictive_nll(predict(posterior, batch[0], samples=30, seed=0), batch[1], likelihood)
+        return drawn + posterior.log_likelihood / rows > FORGOTTEN
+
+    if rows < inputs:
+        cause = f"{rows} rows are too few to choose a prior for a layer of {inputs} inputs"
+    elif isinstance(likelihood, Classification) and forgets():
+        cause = f"the network knows these {rows} rows by heart, so they cannot choose a prior"
+    else:
+        return
+    warnings.warn(
+        f"{cause}: the one that they favour is {width:.0f} times as wide as the trained weights, so the draws may be "
+        f"mostly noise. Pass all the training rows, or set prior_precision ({matching:.3g} is as wide as the weights)",
+        FewRowsWarning,
+        stacklevel=4,  # past torch.no_grad
+    )
 
 
 def most_likely_precision(eigenvalues: Tensor, squared_norm: float) -> float:

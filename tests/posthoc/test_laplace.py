@@ -263,3 +263,21 @@ def test_size_decides_the_structure_and_is_limited():
 def test_bad_input(net, data, options, message):
     with pytest.raises(ValueError, match=message):
         fit_laplace(net, data, **options)
+
+
+def test_rows_known_by_heart_cannot_choose_a_prior():
+    from sklearn.datasets import load_digits
+
+    x, y = load_digits(return_X_y=True)
+    train, new = (x[:100] / 16, y[:100]), (x[1000:] / 16, torch.tensor(y[1000:]))
+    with bnn.seeded(0):
+        net = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
+    bnn.fit(net, train, steps=800, batch_size=100, optimizer=torch.optim.Adam(net.parameters(), 0.03), seed=0)
+
+    def accuracy(model):
+        return bnn.metrics.accuracy(bnn.summarize(model, new[0], seed=0).probs, new[1])
+
+    with pytest.warns(FewRowsWarning, match="by heart") as warned:
+        assert accuracy(fit_laplace(net, train)) < accuracy(net) - 0.2
+    advised = float(re.search(r"\((\S+) is as wide", str(warned[0].message))[1])
+    assert accuracy(fit_laplace(net, train, prior_precision=advised)) > accuracy(net) - 0.03
