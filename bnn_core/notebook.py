@@ -151,9 +151,9 @@ def show_verdicts(*ids: str, evidence: bool = False) -> None:
     records, known = read_records(), {claim.id: claim for claim in claims.CLAIMS}
     for name in ids:
         checks.choice("claim", name, known)
-        heading = f"From the records, [the scorecard on {name}](../book/scorecard.md#{name.lower()})"
+        link = f"[claim {name} of the scorecard](../book/scorecard.md#{name.lower()})"
         found = scorecard.judgements(known[name], records)
         if evidence:
-            say(f"{heading}:\n\n{scorecard.evidence(*found)}")
+            say(f"The comparisons behind {link}:\n\n{scorecard.evidence(*found)}")
         else:
-            say(f"{heading}, *{known[name].text}*: {scorecard.verdicts(known[name], records)}")
+            say(f"Our verdict on “{known[name].text}” ({link}): {scorecard.verdicts(known[name], records)}")

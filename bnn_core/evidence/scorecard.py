@@ -36,6 +36,7 @@ LEADS = {
     CANNOT_TEST: "No fair test yet",
     NOT_TESTED: "Not run",
 }
+OPEN = (INCONCLUSIVE, CANNOT_TEST, NOT_TESTED)  # such parts are put as questions, or they would read as results
 
 
 def judgements(claim: Claim, records: Sequence[Record]) -> list[Judgement]:
@@ -67,7 +68,8 @@ def in_words(parts: Sequence[Judgement], leads: Sequence[str] = tuple(LEADS)) ->
                     j.trial.title.partition(",")[0] if j.trial.experiment != "regression" else j.trial.title
                 )
         if places:
-            said = "; ".join(f"{says} ({' / '.join(where)})" for says, where in places.items())
+            whether = "whether " if verdict in OPEN else ""
+            said = "; ".join(f"{whether}{says} ({' / '.join(where)})" for says, where in places.items())
             sentences.append(f"*{LEADS[verdict]}:* {said}.")
     return " ".join(sentences)
 

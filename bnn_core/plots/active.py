@@ -64,6 +64,15 @@ def by_rule(records: Sequence[Record], methods: Sequence[str] = METHODS) -> Figu
     return fig
 
 
+def first_crossings(ax: Axes, records: Sequence[Record]) -> None:
+    """On a panel of `by_rule`, a dot where each run first reaches 95%. A run that never does has none."""
+    for rule, (_, shade, _) in RULES.items():
+        needed = Records(records).where(status="ok", settings={"rule": rule}).values("labels_to_95")
+        ax.scatter(needed, np.full(len(needed), 95), s=36, color=shade, edgecolors="white", zorder=3)
+    ax.scatter([], [], s=36, color="0.2", edgecolors="white", label="one seed first reaches 95%")
+    ax.legend(loc="lower right")
+
+
 def scores(entropy: Tensor, bald: Tensor, picks: Mapping[str, Tensor]) -> Figure:
     """Both scores of every row of the pool, with the rows that each rule picks."""
     fig, ax = figure(width=5.5, height=3.4)

@@ -64,7 +64,7 @@ def named_against_cost(panels: Mapping[str, tuple[Sequence[Record], str, str]], 
     for ax, (title, (records, metric, name)) in zip(axes.flat, panels.items(), strict=True):
         runs = Records(records).where(status="ok")
         places = _points(ax, runs, metric, float(np.mean(runs.row("dnn").values("passes"))))
-        ax.set(title=title, xscale="log", xlabel="cost (plain training = 1)", ylabel=name, xlim=(0.7, 600))
+        ax.set(title=title, xscale="log", xlabel="cost (plain training = 1)", ylabel=name, xlim=(0.0018, 1200))
         ax.set_xticks([1, 10, 100], ["1", "10", "100"])
         ax.set_ylim(bottom=0)
         if again := places.pop("hmc-again", None):  # far from the rest, so it is named where it stands
@@ -76,13 +76,16 @@ def named_against_cost(panels: Mapping[str, tuple[Sequence[Record], str, str]], 
                 ha="center",
                 fontsize=9,
             )
-        labels = sorted(places, key=lambda label: places[label][1])
-        heights = _apart([places[label][1] for label in labels], 0.042 * ax.get_ylim()[1])
-        for label, height in zip(labels, heights, strict=True):
-            shade = colour(runs.row(label)[0].method)
-            leader = {"arrowstyle": "-", "color": shade, "linewidth": 0.6, "relpos": (0, 0.5), "shrinkB": 5}
-            text = names.get(label, label)
-            ax.annotate(text, places[label], (15, height), va="center", fontsize=9, arrowprops=leader, zorder=1.9)
+        cheap = {label: place for label, place in places.items() if place[0] < 3}
+        dear = {label: place for label, place in places.items() if label not in cheap}
+        for group, x, side in ((cheap, 0.5, "right"), (dear, 13, "left")):  # two columns, so that no leaders cross
+            labels = sorted(group, key=lambda label: places[label][1])
+            heights = _apart([places[label][1] for label in labels], 0.042 * ax.get_ylim()[1]) if labels else ()
+            for label, height in zip(labels, heights, strict=True):
+                shade, start = colour(runs.row(label)[0].method), (float(side == "right"), 0.5)
+                leader = {"arrowstyle": "-", "color": shade, "linewidth": 0.6, "relpos": start, "shrinkB": 5}
+                text, place = names.get(label, label), places[label]
+                ax.annotate(text, place, (x, height), ha=side, va="center", fontsize=9, arrowprops=leader, zorder=1.9)
     return fig
 
 

@@ -1,11 +1,13 @@
 """Pictures of regressions: a line's posterior (chapter 1), and the bands of networks (chapter 2)."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend_handler import HandlerTuple
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from torch import Tensor
@@ -172,13 +174,21 @@ def intervals(records: Sequence[Record], *, columns: int = 2, in_words: bool = F
         ax.set_xlabel("x")
     for ax in axes[:, 0]:
         ax.set_ylabel("y")
-    handles = [
-        *axes[0, 0].get_legend_handles_labels()[0],
-        Patch(color="0.45", label=f"{LEVEL:.0%}: model alone"),
-        Patch(color="0.8", label=f"{LEVEL:.0%}: model and noise"),
-    ]
+    marks, labels = axes[0, 0].get_legend_handles_labels()
+    shades = dict.fromkeys(colour(record.method) for record in records)  # a band's key has a stripe of each
+    keys = [tuple(Patch(color=shade, alpha=alpha, linewidth=0) for shade in shades) for alpha in (0.52, 0.2)]
+    labels += [f"{LEVEL:.0%}, dark: model alone", f"{LEVEL:.0%}, pale: with noise"]
     shown = "; ".join([_noise(records[0].dataset), *sorted({f"settings: {r.variant}" for r in records if r.variant})])
-    fig.legend(handles=handles, loc="outside upper center", ncols=4, markerscale=2, title=None if several else shown)
+    fig.legend(
+        [*marks, *keys],
+        labels,
+        handler_map={tuple: HandlerTuple(ndivide=None, pad=0)},
+        loc="outside upper center",
+        ncols=4,
+        columnspacing=1.2,
+        markerscale=2,
+        title=None if several else shown,
+    )
     return fig
 
 
@@ -200,7 +210,11 @@ def uncertainties(records: Sequence[Record]) -> Figure:
 
 
 def over_draws(records: Sequence[Record], rows: Sequence[tuple[str, str]], *, in_words: bool = False) -> Figure:
-    """Coverage and NLL outside the training range: a dot for each draw of the data, and a bar at their median."""
+    """Coverage and NLL outside the training range: a dot for each draw of the data, and a diamond at their centre.
+
+    That is the mean for coverage. For the NLL it is the median, since one bad draw would decide a mean.
+    """
+    diamond: dict[str, Any] = {"marker": "D", "color": "black", "markerfacecolor": "white", "markersize": 6}
     names = list(dict.fromkeys(record.dataset for record in records))
     fig, axes = figure(len(names), 2, height=2.9, sharex="col", sharey=True, squeeze=False)
     for pair, name in zip(axes, names, strict=True):
@@ -210,7 +224,7 @@ def over_draws(records: Sequence[Record], rows: Sequence[tuple[str, str]], *, in
                 if len(values := runs.values(metric).clip(max=1e5)):
                     heights = place + np.linspace(-0.2, 0.2, len(values) + 2)[1:-1]
                     ax.plot(values, heights, "o", color=colour(row[0]), alpha=0.7, markersize=4)
-                    ax.plot(np.median(values), place, "|", color="black", markersize=12, markeredgewidth=1.5)
+                    ax.plot(np.median(values) if metric == "nll_outside" else values.mean(), place, **diamond)
             ax.set_title(_noise(name))
         pair[0].axvline(100 * LEVEL, color="0.4", linestyle=":")
         pair[1].set_xscale("symlog", linthresh=1)
@@ -223,7 +237,7 @@ def over_draws(records: Sequence[Record], rows: Sequence[tuple[str, str]], *, in
     axes[-1, 1].set_xlabel("NLL outside (nats)")
     handles = [
         Line2D([], [], color="0.4", marker="o", linestyle="", label="one curve"),
-        Line2D([], [], color="black", marker="|", markersize=12, linestyle="", label="median"),
+        Line2D([], [], linestyle="", label="mean coverage, or median NLL", **diamond),
         Line2D([], [], color="0.4", linestyle=":", label="promised coverage"),
     ]
     fig.legend(handles=handles, loc="outside upper center", ncols=3)
