@@ -176,7 +176,7 @@ def intervals(records: Sequence[Record], *, columns: int = 2, in_words: bool = F
         ax.set_ylabel("y")
     marks, labels = axes[0, 0].get_legend_handles_labels()
     shades = dict.fromkeys(colour(record.method) for record in records)  # a band's key has a stripe of each
-    keys = [tuple(Patch(color=shade, alpha=alpha, linewidth=0) for shade in shades) for alpha in (0.52, 0.2)]
+    keys: list[Any] = [tuple(Patch(color=shade, alpha=alpha, linewidth=0) for shade in shades) for alpha in (0.52, 0.2)]
     labels += [f"{LEVEL:.0%}, dark: model alone", f"{LEVEL:.0%}, pale: with noise"]
     shown = "; ".join([_noise(records[0].dataset), *sorted({f"settings: {r.variant}" for r in records if r.variant})])
     fig.legend(
