@@ -146,8 +146,8 @@ def show_recorded(
     return full or reduced
 
 
-def show_verdicts(*ids: str, evidence: bool = False) -> None:
-    """What the scorecard says of those claims, or with `evidence` the comparisons behind each verdict."""
+def show_verdicts(*ids: str, evidence: bool = False, parts: bool = True) -> None:
+    """What the scorecard says of those claims and their `parts`, or with `evidence` the comparisons behind it."""
     records, known = read_records(), {claim.id: claim for claim in claims.CLAIMS}
     for name in ids:
         checks.choice("claim", name, known)
@@ -155,5 +155,7 @@ def show_verdicts(*ids: str, evidence: bool = False) -> None:
         found = scorecard.judgements(known[name], records)
         if evidence:
             say(f"The comparisons behind {link}:\n\n{scorecard.evidence(*found)}")
+        elif not parts:
+            say(f"“{known[name].text}” ({link}): **{scorecard.overall(found)}**.")
         else:
             say(f"Our verdict on “{known[name].text}” ({link}): {scorecard.verdicts(known[name], records)}")

@@ -173,7 +173,7 @@ def attacked() -> Iterator[Trial]:
     (trains,) = accuracy("mnist", ["bbb"], ["sgd"], bar=-0.5)
     grows, needs = Comparison(what, rise("bbb"), None, 0.02, bar=0.1), [Check("BBB about as accurate as SGD", trains)]
     yield Trial("MNIST", "distillation", "mnist", [grows], (), "BBB grows unsure under FGSM", needs)
-    yield _part("mnist", "the others do not", flat, lambda v: (), saturated("mnist"))
+    yield _part("mnist", "the others stay sure", flat, lambda v: (), saturated("mnist"))
     yield _part("svhn5", "SGLD resists FGSM better than BDPK", resists("fgsm"), resists("margin"), saturated("svhn5"))
     yield _part("svhn5", "the students are less overconfident than BDK", humbler)
 

@@ -48,6 +48,9 @@ def intervals() -> Iterator[Trial]:
         control, needs = over(what, name, [mmd], [free], 5), [fits(noise, mmd)]
         yield Trial(title, "regression", f"gp-{noise}", covers, control, "MMD's band holds the curve", needs)
         wider = over(what, name, [mmd], rivals, 5)
+        if (noise, variant) == ("homoscedastic", "tuned"):  # a rival that overrates the noise covers for no reason
+            small = Comparison("noise sd inside", None, metric(rivals[0], "noise_sd_inside"), 0.01, bar=-0.1)
+            needs = [*needs, Check(f"{rivals[0]} with a noise sd under 0.1, ten times the true one", small)]
         yield Trial(title, "regression", f"gp-{noise}", wider, (), "MMD's band holds more than its rivals'", needs)
 
 
@@ -143,7 +146,7 @@ def rejection() -> Iterator[Trial]:
         tests = [lead(row, "expected_entropy", "accuracy", "by Eq. 15")]
         rivals = ("expected_entropy", "predictive_entropy")
         controls = [lead(row, rival, "accuracy_at_coverage", "keeping equal shares") for rival in rivals]
-        trial = _on_images(d, "under FGSM, BCU keeps more accurate rows", tests, controls)
+        trial = _on_images(d, "BCU keeps more accurate rows under FGSM", tests, controls)
         yield replace(trial, title=f"{TITLES[d]}, {row}", decides=decides)
 
 

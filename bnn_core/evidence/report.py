@@ -312,7 +312,7 @@ def notes(records: Sequence[Record], *, departures: bool = True) -> list[str]:
     for r in records:
         if arm := _arm(r, "paper"):
             for text in differences(*(_in_words(s, arm.settings) for s in (r.settings, arm.settings.values()))):
-                changed[text][r.label] = None
+                changed[text.replace(" (paper: ", " (our paper scale: ")][r.label] = None  # not the publication's
     found = list(dict.fromkeys(_describe_data(r.data) for r in records if r.data.get("sizes")))
     if changed:
         texts = (text if len(who) == len(labels) else f"{text} for {', '.join(who)}" for text, who in changed.items())

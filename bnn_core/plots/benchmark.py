@@ -14,9 +14,9 @@ def errors(intervals: Mapping[str, tuple[str, Tensor, Tensor, Tensor]], unit: st
     fig, axes = figure(1, len(intervals), sharey=True, squeeze=False)
     for ax, (title, (method, y, mean, half)) in zip(axes[0], intervals.items(), strict=True):
         order = half.round(decimals=3).argsort(stable=True)  # equal widths keep their order
-        error, half, rank = (y - mean)[order].numpy(), half[order].numpy(), np.arange(len(y))
-        missed = np.abs(error) > half
-        ax.fill_between(rank, -half, half, color=colour(method), alpha=0.2, linewidth=0, label="interval")
+        error, reach, rank = (y - mean)[order].numpy(), half[order].numpy(), np.arange(len(y))
+        missed = np.abs(error) > reach
+        ax.fill_between(rank, -reach, reach, color=colour(method), alpha=0.2, linewidth=0, label="interval")
         ax.plot(rank[~missed], error[~missed], ".", color="0.25", markersize=4, label="inside")
         ax.plot(rank[missed], error[missed], "x", color="#D55E00", markersize=4, label="missed")
         ax.set(title=f"{title}: {1 - missed.mean():.0%} inside", xlabel="test rows, by width of interval")
