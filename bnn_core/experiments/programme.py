@@ -54,9 +54,10 @@ def _priors(arm: Arm[Any]) -> int:
 
 def _splits(dataset: str) -> Callable[[Arm[Any]], int]:
     def count(arm: Arm[Any]) -> int:
-        if dataset == "power-plant" and arm.method not in ("dnn", "gp", "mc-dropout", "laplace"):
-            return 5
-        return 10 if arm.variant == "recipe" else SPLITS
+        large = dataset == "power-plant"
+        if arm.variant == "recipe":
+            return 3 if large else 5
+        return 5 if large and arm.method not in ("dnn", "gp", "mc-dropout", "laplace") else SPLITS
 
     return count
 
