@@ -44,9 +44,7 @@ def test_settings_that_differ_are_given_in_words():
         assert not RAW.search(said[experiment.name])
         assert not re.search(r"[a-z][._][a-z]|True|False|None|the default", said[experiment.name])
     assert "chain's step size = 7.71×10⁻⁵ (our paper scale: 1.35×10⁻⁶)" in said["active-learning"]
-    assert (
-        "rounds between tests = 1 (our paper scale: 5)" in said["active-learning"]
-    )  # a default, which records leave out
+    assert "rounds between tests = 1 (our paper scale: 5)" in said["active-learning"]  # records leave out a default
 
 
 def test_a_note_says_how_many_runs_it_concerns():
