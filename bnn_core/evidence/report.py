@@ -30,6 +30,7 @@ HEADINGS = {
     "rmse": "RMSE",
     "ess": "ESS",
     "r_hat": "R-hat",
+    "coverage": "interval coverage (%)",
     "coverage_inside": "interval coverage inside (%)",
     "coverage_outside": "interval coverage outside (%)",
     "noise_band_coverage_outside": "noise band coverage outside (%)",
