@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import nn
@@ -40,6 +40,8 @@ class Model:
     outputs: int
     noise_sd: float | None = None  # of a regression, where it is known
     prior_scale: float = 1.0
+    activation: ClassVar[type[nn.Module]] = nn.Tanh
+    learns_noise: ClassVar[bool] = False
 
     @property
     def likelihood(self) -> str:
@@ -49,8 +51,8 @@ class Model:
         with seeded(derive(seed, "weights")):
             first, last = nn.Linear(self.inputs, self.hidden), nn.Linear(self.hidden, self.outputs)
         masks = [MCDropout(dropout)] if dropout else []
-        noise = [] if self.noise_sd is None else [ConstantNoise(self.noise_sd, learn=False)]
-        return nn.Sequential(first, nn.Tanh(), *masks, last, *noise)
+        noise = [] if self.noise_sd is None else [ConstantNoise(self.noise_sd, learn=self.learns_noise)]
+        return nn.Sequential(first, self.activation(), *masks, last, *noise)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,9 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._support.randomness import derive, seeded
+from .._support.randomness import derive
 from ..datasets import Split
-from ..layers import ConstantNoise, MCDropout
 from ..metrics import rmse
 from ..posthoc.laplace import fit_laplace
 from ..prediction import predict
@@ -23,11 +22,8 @@ from .approximations import Fidelity, Model, Workshop
 class TableModel(Model):
     """`noise_sd` is where the learned noise starts."""
 
-    def build(self, seed: int, dropout: float = 0.0) -> nn.Module:
-        with seeded(derive(seed, "weights")):
-            first, last = nn.Linear(self.inputs, self.hidden), nn.Linear(self.hidden, self.outputs)
-        masks = [MCDropout(dropout)] if dropout else []
-        return nn.Sequential(first, nn.ReLU(), *masks, last, ConstantNoise(self.noise_sd or 1.0))
+    activation = nn.ReLU
+    learns_noise = True
 
 
 @dataclass(frozen=True, kw_only=True)
