@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from .. import mmd
+from .._fast import winograd
 from .._support.randomness import derive, seeded
 from ..convert import to_bayesian
 from ..datasets import ImageData
@@ -165,7 +166,7 @@ def build(s: Classification, data: ImageData, seed: int) -> nn.Module:
     net = s.network.for_data(data, seed, dropout=s.dropout)
     with seeded(derive(seed, "rho")):
         net = net if s.posterior is None else to_bayesian(net, s.init_sigma, posterior=s.posterior)
-        return plugins.of(s).built(net, s, data)
+        return winograd.speed_up(plugins.of(s).built(net, s, data))
 
 
 def train(s: Classification, data: ImageData, job: Job) -> tuple[nn.Module, History]:
