@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._fast import saturation
 from .._support.randomness import derive, seeded
 from ..convert import to_bayesian
 from ..datasets import ImageData
@@ -39,6 +40,11 @@ class Chain:
     @property
     def kept(self) -> int:
         return self.steps - self.burn_in
+
+    @property
+    def saturates(self) -> bool:
+        """Whether the kicks give a free weight a variance near 1, at which the papers' networks have huge logits."""
+        return self.temperature * min(self.lr * self.steps, 1 / self.prior_precision) > 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,4 +180,5 @@ def teach(
     sampler = sampler_of(s)(net.parameters(), c.lr, rows, c.prior_precision, c.temperature, **sampling)
     options: dict[str, Any] = {"batch_size": s.batch_size, "seed": job.seed, "progress": job.progress}
     options["checkpoint"] = job.checkpoint(f"chain-{job.seed}", named)
+    options["objective"] = saturation.mean_nll if c.saturates else None
     run_chain(net, data.train, sampler, named.values(), steps=c.steps, burn_in=c.burn_in, **options)

@@ -1,6 +1,6 @@
 """Running a chain, and the observers that keep something of it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 import torch
@@ -36,6 +36,7 @@ def run_chain(
     steps: int,
     burn_in: int = 0,
     likelihood: LikelihoodLike = "categorical",
+    objective: Callable[..., Tensor] | None = None,
     batch_size: int = 100,
     seed: int | None = None,
     progress: bool | None = None,
@@ -45,7 +46,8 @@ def run_chain(
 
     With students as observers this is Algorithm 1 of Shen et al. All observers see the same samples, and
     none changes the chain. A `checkpoint` must keep the observers' state too. Steps on which a cyclical
-    sampler explores are not samples, and are not shown.
+    sampler explores are not samples, and are not shown. An `objective`, as in `fit`, takes the place of the
+    `likelihood`: it must give the batch's mean negative log-likelihood, since the sampler adds the prior.
     """
     observers = list(observers)
     checks.count("steps", steps)
@@ -71,7 +73,7 @@ def run_chain(
     return fit(
         net,
         data,
-        NLL(likelihood),
+        NLL(likelihood) if objective is None else objective,
         steps=steps,
         batch_size=batch_size,
         optimizer=sampler,
