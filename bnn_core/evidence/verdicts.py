@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -133,7 +133,7 @@ class Trial:
     - needs: positive controls. Unless their means clear their bars, a failure says nothing against the paper.
     - switches: changes of one setting. One whose comparison holds shows the cause of the result.
     - decides: false where the paper makes no claim, or the rows are not the paper's.
-    - otherwise: the same part on a weaker set-up, for as long as this one has no runs.
+    - otherwise: the same part on a weaker set-up, for as long as this one lacks runs. It cannot refute the part.
     """
 
     title: str
@@ -223,10 +223,12 @@ def judge(trial: Trial, records: Sequence[Record]) -> Judgement:
         for scale in ("paper", "reduced")
     ]
     best = max(options, key=lambda judgement: sum(finding.seeds > 0 for finding in judgement.tests))
-    if (
-        best.verdict == NOT_TESTED
-        and trial.otherwise
-        and (weaker := judge(trial.otherwise, records)).verdict != NOT_TESTED
-    ):
-        return weaker
+    missing = [finding.comparison for finding in best.tests if not finding.seeds]
+    if trial.otherwise and missing and best.verdict != NOT_REPRODUCED:
+        # The strong set-up's positive controls may pass, but they say nothing of rows that ran on the weaker one.
+        text = f"the {trial.title.rpartition(', ')[2]} rows"
+        strong = Check(text, missing[0], (trial.experiment, trial.dataset, best.scale))
+        weaker = judge(replace(trial.otherwise, needs=[*trial.otherwise.needs, strong]), records)
+        if weaker.verdict != NOT_TESTED:
+            return weaker
     return best

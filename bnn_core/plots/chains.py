@@ -116,3 +116,20 @@ def averages(runs: Sequence[Record]) -> Figure:
     fig.suptitle(source(runs), fontsize="medium")
     _legend(fig, axes[0])
     return fig
+
+
+def by_length(runs: Sequence[Record], plain: Sequence[Record], published: float) -> Figure:
+    """The long chain's average as it grows, a line for each seed, beside `plain` networks and a published accuracy."""
+    fig, axes = figure(1, 2)
+    for ax, metric, label in zip(axes, ("accuracy", "nll"), ("test accuracy (%)", "test NLL (nats)"), strict=True):
+        for k, r in enumerate(runs):
+            curve = {name: np.array(values, dtype=float) for name, values in r.curves["length"].items()}
+            shown = curve["steps"] >= curve["steps"][-1] / 100  # the first few samples would set the axis
+            style = line("sgld-all") | {"label": None if k else "the chain's average"}
+            ax.plot(curve["steps"][shown], curve[metric][shown], marker="o", markersize=3, **style)
+        ax.axhline(float(np.mean([r.metrics[metric] for r in plain])), **line("sgd") | {"label": "plain network"})
+        ax.set(xscale="log", xlabel="steps after the burn-in", ylabel=label)
+    axes[0].axhline(published, color="black", linestyle="--", linewidth=0.8, label="the paper's chain (published)")
+    fig.suptitle(source(runs), fontsize="medium")
+    _legend(fig, axes[0])
+    return fig

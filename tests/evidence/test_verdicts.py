@@ -112,6 +112,26 @@ def test_a_claim_follows_the_parts_that_decide_it():
     assert verdicts.overall([unfair, aside]) == CANNOT_TEST
 
 
+def test_a_good_long_chain_does_not_vouch_for_the_students_of_a_cold_one():
+    arms = {str(arm): arm for arm in get_experiment("distillation").arms("paper", "mnist")}
+
+    def rows(accuracies):
+        made = []
+        for label, value in accuracies.items():
+            arm, (like,) = arms[label], runs({"dnn": [value]})
+            own = {"method": arm.method, "variant": arm.variant, "settings": arm.settings.values()}
+            made += [replace(like, experiment="distillation", seed=seed, **own) for seed in range(3)]
+        return made
+
+    beats_bbb = claims.CLAIMS[7].trials[0]
+    cold = rows({"bbb": 98.4, "v-bdk": 98.0, "bdpk": 98.0, "sgld-all (long chain)": 98.7})
+    unfair = judge(beats_bbb, cold)
+    assert unfair.verdict == CANNOT_TEST and "Lacking: the long chain rows (not run)." in scorecard.evidence(unfair)
+    assert judge(beats_bbb, cold + rows({"v-bdk (long chain)": 98.7})).verdict == CANNOT_TEST  # BDPK's is missing
+    assert judge(beats_bbb, cold + rows({"v-bdk (long chain)": 98.0})).verdict == NOT_REPRODUCED
+    assert judge(beats_bbb, cold + rows({"v-bdk (long chain)": 98.9, "bdpk (long chain)": 98.9})).verdict == REPRODUCED
+
+
 def test_every_claim_compares_rows_that_exist_and_has_a_positive_control():
     assert [claim.id for claim in claims.CLAIMS] == [f"A{k}" for k in range(1, 8)] + [f"B{k}" for k in range(1, 9)]
     trials = [trial for claim in claims.CLAIMS for trial in claim.trials]
