@@ -49,8 +49,11 @@ class Quantity:
         return {seed: float(self.combine(values)) for seed, values in found.items() if len(values) == len(self.rows)}
 
     def published(self, experiment: str, dataset: str) -> float:
+        return self.published_with_sd(experiment, dataset)[0]
+
+    def published_with_sd(self, experiment: str, dataset: str) -> tuple[float, float]:
         method, _, variant = self.rows[0].partition(" (")
-        return published.value(experiment, dataset, method, self.metric, variant[:-1])[0]
+        return published.value(experiment, dataset, method, self.metric, variant[:-1])
 
 
 @dataclass(frozen=True)
@@ -110,8 +113,10 @@ def compare(c: Comparison, records: Sequence[Record]) -> Finding:
         return Finding(c, 0)
     above, below = (np.array([side[seed] if side else 0.0 for seed in seeds]) for side in sides)
     n, first = len(seeds), records[0]
-    doubt = 0.0 if c.exact else reach(above - below) if n >= ENOUGH_SEEDS else ALLOWANCE * c.matters
-    theirs = [q.published(first.experiment, first.dataset) if q else math.nan for q in (c.above, c.below)]
+    cells = [q.published_with_sd(first.experiment, first.dataset) if q else (math.nan, 0) for q in (c.above, c.below)]
+    theirs, sds = zip(*cells, strict=True)
+    luck = 2 * math.sqrt(np.nansum(np.square(sds)) / n)  # how far so few of the paper's own runs would stray
+    doubt = 0.0 if c.exact else reach(above - below) if n >= ENOUGH_SEEDS else max(ALLOWANCE * c.matters, luck)
     return Finding(c, n, above.mean(), below.mean(), doubt, math.nan if first.on_subset else theirs[0] - theirs[1])
 
 

@@ -80,6 +80,16 @@ def test_the_interval_is_the_paired_t_interval():
     assert (finding.seeds, finding.published) == (5, pytest.approx(98.84 - 98.59))
 
 
+@pytest.mark.parametrize(("ece", "seeds", "outcome"), [(10, 1, "undecided"), (16, 1, "undecided"), (16, 2, "fails")])
+def test_few_seeds_decide_nothing_within_the_papers_own_spread(ece, seeds, outcome):
+    """On CIFAR-100 the published ECEs are 13.11 ± 6.75 and 3.89 ± 1.76."""
+    (comparison,) = claims.CLAIMS[5].trials[2].tests
+    found = runs({"dnn": [8.5] * seeds, "mmd-weight": [ece] * seeds})
+    found = [replace(r, dataset="cifar100", metrics={"ece": r.metrics["accuracy"]}) for r in found]
+    finding = verdicts.compare(comparison, found)
+    assert (finding.reach, finding.outcome) == (pytest.approx(2 * np.hypot(6.75, 1.76) / seeds**0.5), outcome)
+
+
 def test_other_settings_data_and_scales_stay_out_of_a_verdict():
     bad = table(50.0)
     others = [replace(r, settings=r.settings | {"lr": 1.0}) for r in bad] + [replace(r, scale="quick") for r in bad]
