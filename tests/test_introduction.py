@@ -39,4 +39,12 @@ def test_the_papers_verdicts(records):
     assert found["A1"] == found["A5"] == verdicts.NOT_REPRODUCED
     assert found["A2"] == found["A3"] == verdicts.PARTLY
     assert found["B7"] == verdicts.REPRODUCED
-    assert {found[name] for name in ("B3", "B4", "B5", "B6")} == {verdicts.CANNOT_TEST}
+    assert {found[name] for name in ("B3", "B5", "B6")} == {verdicts.CANNOT_TEST}
+
+
+def test_the_long_chain_is_accurate_and_survives_only_the_papers_attack(records):
+    runs = verdicts.current(records, "distillation", "mnist", "paper")
+    assert runs.row("sgld-all (long chain)").values("accuracy").mean() > runs.row("sgd").values("accuracy").max()
+    last = runs.row("sgld-100 (long chain)")
+    assert last.values("accuracy_fgsm_0.3").min() > 85 and last.values("accuracy_margin_0.3").max() < 5
+    assert not runs.row("v-bdk (long chain)") and not runs.row("bdpk (long chain)")

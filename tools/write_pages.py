@@ -29,7 +29,8 @@ HEADLINE = {
         "bbb-weight (as released)",
     ),
     ("Pomponi et al., CIFAR-10", "classification", "cifar10"): ("dnn", "mmd-weight"),
-    ("Shen et al., MNIST", "distillation", "mnist"): ("sgd", "sgld-all", "v-bdk", "bdpk"),
+    ("Pomponi et al., CIFAR-100", "classification", "cifar100"): ("dnn", "mmd-weight"),
+    ("Shen et al., MNIST", "distillation", "mnist"): ("sgd", "sgld-all (long chain)", "sgld-all", "v-bdk", "bdpk"),
 }
 
 

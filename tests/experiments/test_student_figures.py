@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from bnn_core.harness.records import Records, read_records
-from bnn_core.plots import active, students
+from bnn_core.plots import active, chains, students
 
 ROWS = ["sgd", "bdk", "bdpk"]
 
@@ -53,6 +53,14 @@ def test_a_long_chain_appears_beside_the_short_one_and_the_published_value(runs)
     marks = {line.get_marker(): line.get_xdata()[0] for line in fig.axes[0].lines}
     assert marks == pytest.approx({"o": short.values("accuracy").mean(), "s": 50, "D": 75})
     assert [text.get_text() for text in fig.legends[0].texts] == ["ours", "ours, long chain", "published"]
+
+
+def test_the_long_chains_curve_ends_at_its_recorded_scores(runs):
+    long = read_records(experiment="distillation", label="sgld-all (long chain)")
+    plain = runs.where(dataset="mnist", method="sgd")
+    for ax, metric in zip(chains.by_length(long, plain, 75.0).axes, ("accuracy", "nll"), strict=True):
+        expected = [*long.values(metric), plain.values(metric).mean(), *[75.0] * (metric == "accuracy")]
+        assert [line.get_ydata()[-1] for line in ax.lines] == pytest.approx(expected, rel=1e-4)
 
 
 def test_each_seed_has_its_mark(runs):
