@@ -8,11 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._fast import saturation
+from .._fast import guard, saturation
+from .._support import batches
 from .._support.randomness import derive, seeded
 from ..convert import to_bayesian
 from ..datasets import ImageData
 from ..distill import APD, BDK, BDPK, EVBE, VBDK
+from ..distill.students import Student
 from ..ensembles import Ensemble, SampleBank
 from ..harness import plugins
 from ..harness.protocol import ImageSettings, Job
@@ -21,6 +23,7 @@ from ..priors import Normal
 from ..sampling.chains import Observer, RunningAverage, Thinned, run_chain
 from ..sampling.sgld import SGLD
 from ..training import DivergenceError, adam, fit
+from . import replayed
 from .networks import Architecture
 
 ALONE = ("sgd", "bbb", "ensemble")  # the methods that need no chain
@@ -94,8 +97,22 @@ def train_alone(method: str, s: Teaching, data: ImageData, job: Job) -> nn.Modul
     return Ensemble(sgd(derive(job.seed, "member", k) if k else job.seed) for k in range(s.members))
 
 
+def teacher(rows: list[Teaching], data: ImageData, job: Job) -> nn.Module:
+    """The network of the chain that those rows share. On a CUDA GPU, the book's own MLP takes the replayed path."""
+    net, begun = rows[0].network.for_data(data, job.seed).to(job.device), job.checkpoint(f"chain-{job.seed}")
+    plain = rows[0].network.channels or any(s.plugin for s in rows) or (begun is not None and begun.path.is_file())
+    return replayed.OneVector(net) if job.device.type == "cuda" and guard.allowed() and not plain else net
+
+
 def follower(method: str, s: Teaching, net: nn.Module, data: ImageData, seed: int, thin: int = 1) -> Any:
     """The observer that `method` sets on every `thin`-th sample of `net`. Students start from its first weights."""
+    found = _follower(method, s, net, data, seed, thin)
+    if isinstance(net, replayed.OneVector) and isinstance(found, Student):
+        return replayed.ReplayedStudent(found, net)
+    return found
+
+
+def _follower(method: str, s: Teaching, net: nn.Module, data: ImageData, seed: int, thin: int) -> Any:
     if build := plugins.of(s).build:
         with seeded(derive(seed, "student")):
             return build(net, s, data)
@@ -104,7 +121,7 @@ def follower(method: str, s: Teaching, net: nn.Module, data: ImageData, seed: in
     match plugins.kind(method, s):
         case "sgld-all":
             inputs = {"test": data.test.x} | ({} if data.unseen is None else {"unseen": data.unseen})
-            return RunningAverage(inputs, thin=s.average_thin)
+            return RunningAverage(batches.move(inputs, batches.device_of(net)), thin=s.average_thin)
         case "sgld-100":
             return SampleBank(burn_in=max(0, kept - s.samples))
         case "sgld-spread" | "apd-offline":
@@ -179,6 +196,10 @@ def teach(
     sampling |= {"warmup": c.warmup, "seed": derive(job.seed, "chain")}
     sampler = sampler_of(s)(net.parameters(), c.lr, rows, c.prior_precision, c.temperature, **sampling)
     options: dict[str, Any] = {"batch_size": s.batch_size, "seed": job.seed, "progress": job.progress}
-    options["checkpoint"] = job.checkpoint(f"chain-{job.seed}", named)
-    options["objective"] = saturation.mean_nll if c.saturates else None
-    run_chain(net, data.train, sampler, named.values(), steps=c.steps, burn_in=c.burn_in, **options)
+    if isinstance(net, replayed.OneVector):
+        run: Callable[..., Any] = replayed.run_chain
+        options["checkpoint"] = job.checkpoint(f"replayed-chain-{job.seed}", named)
+    else:
+        run, options["objective"] = run_chain, saturation.mean_nll if c.saturates else None
+        options["checkpoint"] = job.checkpoint(f"chain-{job.seed}", named)
+    run(net, data.train, sampler, named.values(), steps=c.steps, burn_in=c.burn_in, **options)

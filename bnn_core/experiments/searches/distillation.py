@@ -45,16 +45,19 @@ def lenet_students() -> list[Arm[Distillation]]:
 
 
 def long_students() -> list[Arm[Distillation]]:
-    """Six candidates each, all on one long chain, so that each is tuned at the length at which it is judged."""
-    weights = (0.01, 0.1, 1.0)
-    grid: dict[str, dict[str, tuple[float, ...]]] = {
-        "bdk": {"input_noise": (1e-3, 0.1, 0.3), "student_lr": (3e-4, 1e-3)},
-        "v-bdk": {"kl_weight": weights, "input_noise": (1e-3, 0.1)},
-        "bdpk": {"kl_weight": weights[1:], "gamma": (0.002, 0.01, 0.05)},
-    }
+    """Nine candidates each, beside their teacher. All follow one long chain, and are scored as they are judged."""
+    noises = (1e-3, 0.1, 0.2)
+    grid: list[tuple[str, dict[str, tuple[float, ...]]]] = [
+        ("bdk", {"input_noise": noises, "student_lr": (1e-4, 3e-4, 1e-3)}),
+        ("v-bdk", {"kl_weight": (0.01, 0.1, 1.0), "input_noise": noises}),
+        ("bdpk", {"kl_weight": (0.01, 0.1, 0.3, 1.0, 10.0), "gamma": (0.01,)}),
+        ("bdpk", {"kl_weight": (1.0,), "gamma": (0.001, 0.1, 0.3, 1.0)}),
+        ("sgld-spread", {}),
+    ]
+    base = replace(settings("paper", "mnist"), epsilons=())
     return [
-        candidate(method, lengthened(_base("paper"), method, "paper"), **dict(zip(axes, values, strict=True)))
-        for method, axes in grid.items()
+        candidate(method, lengthened(base, method, "paper"), **dict(zip(axes, values, strict=True)))
+        for method, axes in grid
         for values in product(*axes.values())
     ]
 
