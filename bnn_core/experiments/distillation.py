@@ -55,7 +55,8 @@ TUNED = (
 LONG = (
     "the long chain has T = 1, a prior precision of 1 and a million steps; SGLD-all averages every 400th sample, "
     "SGLD-100 keeps the last 100 of those, the students step on every tenth, and APD has 2,000 steps",
-    "the long chain's students have the cold chain's settings; the search students-long has not been run",
+    "the long chain's BBB takes the students' batches and steps, but no teacher",
+    "the long chain's students and BBB had the lowest validation NLL of six settings each (search students-long)",
 )
 UNTUNED = (
     "for the full LeNet ours are adapted from MNIST, and are not tuned; the reduced scale's had the lowest "
@@ -143,13 +144,18 @@ def arms(scale: str, dataset: str) -> list[Arm[Distillation]]:
     standard = replace(base.chain, temperature=1.0, prior_precision=1.0, lr=base.chain.lr / 3)
     rows += [Arm(method, replace(base, chain=standard), "T=1 standard prior") for method in ("sgld-100", "bdpk")]
     if dataset == "mnist":
-        rows += [Arm(m, lengthened(own(m), m, scale), "long chain") for m in METHODS if m not in ALONE]
+        rows += [Arm(m, lengthened(own(m), m, scale), "long chain") for m in METHODS if m not in ("sgd", "ensemble")]
     return rows
+
+
+def _alone(arm: Arm[Distillation]) -> bool:
+    """Whether it is trained with no chain. The long chain's BBB takes that chain's batches, as its students do."""
+    return plugins.kind(arm.method, arm.settings) in ALONE and not arm.settings.followed
 
 
 def shared(arm: Arm[Distillation]) -> Hashable:
     s = arm.settings
-    if plugins.kind(arm.method, s) in ALONE:
+    if _alone(arm):
         return str(arm)
     return s.network, s.chain, s.batch_size, getattr(s, "lr_rows", None), teaching.sampler_of(s)
 
@@ -192,7 +198,7 @@ def run(group: list[Arm[Distillation]], data: ImageData, job: Job) -> Iterator[t
     if isinstance(s, Rescaled):
         s = replace(s, chain=replace(s.chain, lr=s.chain.lr * s.lr_rows / len(data.train.y)))
     kinds = {arm: plugins.kind(arm.method, arm.settings) for arm in group}
-    if kinds[group[0]] in ALONE:
+    if _alone(group[0]):
         yield group[0], measure(teaching.train_alone(kinds[group[0]], s, data, job), s, data, job.seed)
         return
     net, followers = teaching.teacher([arm.settings for arm in group], data, job), {}

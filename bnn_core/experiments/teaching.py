@@ -97,6 +97,17 @@ def train_alone(method: str, s: Teaching, data: ImageData, job: Job) -> nn.Modul
     return Ensemble(sgd(derive(job.seed, "member", k) if k else job.seed) for k in range(s.members))
 
 
+class Untaught(Student):
+    """BBB on the batches that a chain's students get, and for as many steps. It never looks at the teacher."""
+
+    def __init__(self, model: nn.Module, num_data: int, *, weight: float, **options: Any) -> None:
+        super().__init__(model, **options)
+        self.objective = ELBO(Normal(1.0), num_data, weight=weight)
+
+    def loss(self, teacher: nn.Module, x: Any, y: Tensor) -> Tensor:
+        return self.objective(self.model, x, y)
+
+
 def teacher(rows: list[Teaching], data: ImageData, job: Job) -> nn.Module:
     """The network of the chain that those rows share. On a CUDA GPU, the book's own MLP takes the replayed path."""
     net, begun = rows[0].network.for_data(data, job.seed).to(job.device), job.checkpoint(f"chain-{job.seed}")
@@ -134,6 +145,8 @@ def _follower(method: str, s: Teaching, net: nn.Module, data: ImageData, seed: i
             return VBDK(to_bayesian(net, s.init_sigma), rows, input_noise=s.input_noise, weight=s.kl_weight, **student)
         case "bdpk":
             return BDPK(to_bayesian(net, s.init_sigma), rows, gamma=s.gamma, weight=s.kl_weight, **student)
+        case "bbb":
+            return Untaught(to_bayesian(net, s.init_sigma), rows, weight=s.kl_weight, **student)
         case "apd-online":
             return gan(s, net, seed, thin=max(1, kept // (s.apd_steps + s.apd_batch_size - 1)))
     raise ValueError(f"unknown method {method!r}")

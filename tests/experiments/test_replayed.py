@@ -18,7 +18,7 @@ from bnn_core.harness import checkpoints
 from bnn_core.harness.protocol import Job
 from bnn_core.training import DivergenceError
 
-METHODS = ("bdk", "v-bdk", "bdpk", "evbe", "sgld-spread")
+METHODS = ("bbb", "bdk", "v-bdk", "bdpk", "evbe", "sgld-spread")
 CHAIN = teaching.Chain(lr=1e-3, prior_precision=1.0, temperature=1.0, steps=70, burn_in=10, warmup=5)
 SETTINGS = teaching.Teaching(
     network=networks.Architecture(dense=(8, 8), input_sd=0.5),

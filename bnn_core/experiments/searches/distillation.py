@@ -45,13 +45,14 @@ def lenet_students() -> list[Arm[Distillation]]:
 
 
 def long_students() -> list[Arm[Distillation]]:
-    """Nine candidates each, beside their teacher. All follow one long chain, and are scored as they are judged."""
-    noises = (1e-3, 0.1, 0.2)
+    """Six candidates each, beside their teacher. All follow one long chain, and are scored as they are judged."""
+    weights, rates = (0.01, 0.1, 1.0), (3e-4, 1e-3)
     grid: list[tuple[str, dict[str, tuple[float, ...]]]] = [
-        ("bdk", {"input_noise": noises, "student_lr": (1e-4, 3e-4, 1e-3)}),
-        ("v-bdk", {"kl_weight": (0.01, 0.1, 1.0), "input_noise": noises}),
-        ("bdpk", {"kl_weight": (0.01, 0.1, 0.3, 1.0, 10.0), "gamma": (0.01,)}),
-        ("bdpk", {"kl_weight": (1.0,), "gamma": (0.001, 0.1, 0.3, 1.0)}),
+        ("bbb", {"kl_weight": weights, "student_lr": rates}),
+        ("bdk", {"input_noise": (1e-3, 0.1, 0.2), "student_lr": rates}),
+        ("v-bdk", {"kl_weight": weights, "input_noise": (1e-3, 0.1)}),
+        ("bdpk", {"kl_weight": (*weights, 10.0), "gamma": (0.01,)}),
+        ("bdpk", {"kl_weight": (1.0,), "gamma": (0.001, 1.0)}),
         ("sgld-spread", {}),
     ]
     base = replace(settings("paper", "mnist"), epsilons=())
