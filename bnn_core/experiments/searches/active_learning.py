@@ -10,7 +10,7 @@ from itertools import product
 
 from ...harness.protocol import Arm
 from ...harness.tuning import Search, candidate, describe
-from ..active_learning import NAME, ActiveLearning, control, settings
+from ..active_learning import NAME, STUDENTS, ActiveLearning, control, settings
 from ..dropout_learner import DropoutLearning
 from ..teaching import Chain
 
@@ -34,6 +34,15 @@ def steps() -> list[Arm[ActiveLearning]]:
     """Does a smaller step keep the full-size teacher from lurching? BALD picks 50 rows a round, up to 520."""
     rows = teachers("paper", [(step, 1.0, 0.01) for step in (0.27, 0.135, 0.0675)], whole=True)
     return [replace(arm, settings=replace(arm.settings, per_round=50, budget=520, test_every=1)) for arm in rows]
+
+
+def falls() -> list[Arm[ActiveLearning]]:
+    """Do the teacher's lurches cause V-BDK's sudden falls? The reduced run in rounds of five, at both scales' steps."""
+    base = replace(settings("reduced"), **STUDENTS["v-bdk"], per_round=5, budget=420, candidates=4000)
+    return [
+        Arm("v-bdk", replace(base, chain=replace(base.chain, lr=step / base.lr_rows)), describe({"eta_N": step}))
+        for step in (0.27, 0.0675)
+    ]
 
 
 def controls() -> list[Arm[DropoutLearning]]:
@@ -85,6 +94,7 @@ SEARCHES = {
     ),
     "active-teacher-paper": Search(NAME, "paper", "mnist", partial(teachers, "paper", PAPER_CHAINS)),
     "active-step-paper": Search(NAME, "paper", "mnist", steps),
+    "active-falls-reduced": Search(NAME, "reduced", "mnist", falls),
     "active-control-paper": Search(NAME, "paper", "mnist", controls),
     "active-students-quick": Search(NAME, "quick", "mnist", students),
     "active-students-reduced": Search(NAME, "reduced", "mnist", reduced_students),
