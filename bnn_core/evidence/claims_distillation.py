@@ -131,7 +131,7 @@ def active_learning() -> Iterator[Trial]:
 
     steady = Comparison("lurches", None, metric("sgld-spread", "lurches"), 1, bar=-5)
     text = "the paper's network and ten picks a round, with a teacher that lurches in at most five rounds"
-    needs = [saves_labels(), Check(text, steady, ("active-learning", "mnist", "paper"))]
+    needs = [saves_labels(), Check(text, steady)]  # at the scale that is judged, and only `paper` counts lurches
     controls = [c for row in STUDENTS for c in ahead([row], f"{row} (random)")] + ahead(at("entropy", *STUDENTS), "bdk")
     where = "MNIST", "active-learning", "mnist"
     yield Trial(*where, ahead(STUDENTS, "bdk"), controls, "the students end ahead of BDK", needs)

@@ -170,3 +170,28 @@ def test_the_scorecard_is_short():
 def test_a_verdict_does_not_borrow_seeds_from_its_best_recorded_comparison(dropout, said):
     found = runs({"mmd-weight": [98.8] * 3, "dnn": [98.5] * 3, "mc-dropout": [98.0] * dropout})
     assert scorecard.basis(judge(claims.a2("mnist"), found)) == f"MNIST, paper scale, {said}"
+
+
+def test_a_steady_teacher_at_one_scale_does_not_vouch_for_students_at_another():
+    def learners(scale, accuracies, **more):
+        arms = {str(arm): arm for arm in get_experiment("active-learning").arms(scale, "mnist")}
+        return [
+            replace(
+                REAL,
+                experiment="active-learning",
+                scale=scale,
+                method=arms[label].method,
+                variant=arms[label].variant,
+                settings=arms[label].settings.values(),
+                seed=seed,
+                metrics={"accuracy": value + WOBBLE[seed], **more},
+            )
+            for label, value in accuracies.items()
+            for seed in range(3)
+        ]
+
+    (ahead, _), losing = next(c for c in claims.CLAIMS if c.id == "B6").trials, {"bdk": 90, "v-bdk": 80, "bdpk": 80}
+    controls = learners("paper", {"mc-dropout": 96}, labels_to_95=300) + learners("paper", {"mc-dropout (random)": 94})
+    controls += learners("paper", {"sgld-spread": 91}, lurches=0)
+    assert judge(ahead, controls + learners("reduced", losing)).verdict == CANNOT_TEST
+    assert judge(ahead, controls + learners("paper", losing)).verdict == NOT_REPRODUCED
