@@ -39,13 +39,13 @@ TARGETS = (
 )
 
 
-def figure(value: float) -> str:
+def _figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
 def spread(values: list[float]) -> str:
     """The median, and in brackets the quartiles."""
-    low, median, high = map(figure, values)
+    low, median, high = map(_figure, values)
     return f"{median} ({low} to {high})"
 
 
@@ -99,7 +99,7 @@ def render(record: dict[str, Any]) -> str:
     for race, times in races.items():
         unit = next(iter(times))
         rows = [
-            [name, spread(quartiles(t["ms"])), figure(ratio(times, name, unit)[1]), str(t.get("peak_mb", ""))]
+            [name, spread(quartiles(t["ms"])), _figure(ratio(times, name, unit)[1]), str(t.get("peak_mb", ""))]
             for name, t in times.items()
         ]
         parts.append(markdown_table([race, "ms (quartiles)", "relative", "peak MB"], rows))

@@ -191,7 +191,7 @@ def fit(
     if held_out is not None and isinstance(likelihood, Function):  # if it cannot score, say so before the first epoch
         _validate(model, batches.Batched(held_out[0][:1]), held_out[1], likelihood, 1, 0, History())
     history, best_state, parts = History(), None, {"model": model, "optimizer": optimizer, "scheduler": scheduler}
-    hidden, watch = None if progress is None else not progress, Runaway()  # None: tqdm looks for a terminal
+    hidden, watch = None if progress is None else not progress, _Runaway()  # None: tqdm looks for a terminal
 
     def over() -> bool:
         waited = len(history.loss) - (history.best_epoch or 0)
@@ -202,7 +202,7 @@ def fit(
     with training_mode(model), seeded(seed), closing(tqdm(total=total, disable=hidden, leave=False)) as bar:
         if checkpoint is not None and (saved := checkpoint.restore(parts)):
             history, best_state = History(**saved["history"]), saved["best_state"]
-            watch = Runaway(**saved.get("runaway", {}))
+            watch = _Runaway(**saved.get("runaway", {}))
             bar.update(history.steps)
         while not over():
             epoch, losses, sizes = len(history.loss) + 1, [], list[int]()
@@ -258,7 +258,7 @@ def _finite(model: nn.Module) -> bool:
 
 
 @dataclass
-class Runaway:
+class _Runaway:
     """Tells a loss that has run away, but is still finite, from one that spikes and comes back."""
 
     ceiling: float | None = None
@@ -311,13 +311,10 @@ def _batching(
     remember_columns(model, *batches.split(data))
 
     def shuffled(epoch: int) -> Iterator[Any]:
-        return batches.slices(pair, batch_size, epoch_order(rows, seed, epoch).to(device))
+        order = torch.randperm(rows, generator=torch.Generator().manual_seed(derive(seed, "order", epoch)))
+        return batches.slices(pair, batch_size, order.to(device))
 
     return math.ceil(rows / batch_size), shuffled
-
-
-def epoch_order(rows: int, seed: int, epoch: int) -> Tensor:
-    return torch.randperm(rows, generator=torch.Generator().manual_seed(derive(seed, "order", epoch)))
 
 
 def _validate(

@@ -111,18 +111,13 @@ class WorstLoss:
     """The chain's highest loss on every fifth batch. It is near zero unless too large a step throws the chain off."""
 
     def __init__(self) -> None:
-        self.seen, self.worst = 0, torch.zeros(())
-
-    @property
-    def value(self) -> float:
-        return float(self.worst)
+        self.seen, self.value = 0, 0.0
 
     @torch.no_grad()
     def observe(self, net: nn.Module, x: Tensor, y: Tensor) -> None:
         self.seen += 1
         if self.seen % 5 == 0:
-            loss = nn.functional.cross_entropy(net(x), y)
-            self.worst = loss.fmax(self.worst.to(loss.device))  # a tensor, so that a GPU is not waited for
+            self.value = max(self.value, float(nn.functional.cross_entropy(net(x), y)))
 
 
 def train(
@@ -134,7 +129,7 @@ def train(
     if isinstance(s, DropoutLearning):
         return dropout_learner.train(s, data, job)
     s = replace(s, chain=replace(s.chain, lr=s.chain.lr * s.lr_rows / rows))
-    net = teaching.teacher([s], data, job)
+    net = s.network.for_data(data, job.seed).to(job.device)
     follower = teaching.follower(method, s, net, data, job.seed)
     teaching.teach(s, net, [follower, *observers], data, job)
     return teaching.posterior(follower, s, data, job.seed)
@@ -195,10 +190,9 @@ def learn(arm: Arm[ActiveLearning], data: ImageData, job: Job) -> Outcome:
 
     options: dict[str, Any] = {"per_round": s.per_round, "budget": s.budget, "rule": s.rule, "samples": samples}
     options |= {"candidates": s.candidates, "seed": job.seed}
-    pool, test_x = data.train.x.to(job.device), data.test.x.to(job.device)
-    for model, rows, picks in active.rounds(new_model, pool, data.train.y, state["picked"], **options):
+    for model, rows, picks in active.rounds(new_model, *data.train, state["picked"], **options):
         if not picks or (len(rows) - s.start) % (s.per_round * s.test_every) == 0:
-            test = summarize(model, test_x, samples, seed=derive(job.seed, "test"))
+            test = summarize(model, data.test.x, samples, seed=derive(job.seed, "test"))
             found = evaluation.score(test, data.test.y).metrics
             state["rounds"].append({"labels": len(rows)} | {name: found[name] for name in CURVES})
         state["picked"] = rows + picks

@@ -201,7 +201,7 @@ def run(group: list[Arm[Distillation]], data: ImageData, job: Job) -> Iterator[t
     if _alone(group[0]):
         yield group[0], measure(teaching.train_alone(kinds[group[0]], s, data, job), s, data, job.seed)
         return
-    net, followers = teaching.teacher([arm.settings for arm in group], data, job), {}
+    net, followers = s.network.for_data(data, job.seed).to(job.device), {}
     for arm in sorted(group, key=lambda arm: kinds[arm] == "apd-offline"):  # last, when the others are freed
         try:
             if kinds[arm] == "apd-offline":

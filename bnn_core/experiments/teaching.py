@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._fast import guard, saturation
-from .._support import batches
+from .._fast import saturation
 from .._support.randomness import derive, seeded
 from ..convert import to_bayesian
 from ..datasets import ImageData
@@ -23,7 +22,6 @@ from ..priors import Normal
 from ..sampling.chains import Observer, RunningAverage, Thinned, run_chain
 from ..sampling.sgld import SGLD
 from ..training import DivergenceError, adam, fit
-from . import replayed
 from .networks import Architecture
 
 ALONE = ("sgd", "bbb", "ensemble")  # the methods that need no chain
@@ -108,22 +106,8 @@ class Untaught(Student):
         return self.objective(self.model, x, y)
 
 
-def teacher(rows: list[Teaching], data: ImageData, job: Job) -> nn.Module:
-    """The network of the chain that those rows share. On a CUDA GPU, the book's own MLP takes the replayed path."""
-    net, begun = rows[0].network.for_data(data, job.seed).to(job.device), job.checkpoint(f"chain-{job.seed}")
-    plain = rows[0].network.channels or any(s.plugin for s in rows) or (begun is not None and begun.path.is_file())
-    return replayed.OneVector(net) if job.device.type == "cuda" and guard.allowed() and not plain else net
-
-
 def follower(method: str, s: Teaching, net: nn.Module, data: ImageData, seed: int, thin: int = 1) -> Any:
     """The observer that `method` sets on every `thin`-th sample of `net`. Students start from its first weights."""
-    found = _follower(method, s, net, data, seed, thin)
-    if isinstance(net, replayed.OneVector) and isinstance(found, Student):
-        return replayed.ReplayedStudent(found, net)
-    return found
-
-
-def _follower(method: str, s: Teaching, net: nn.Module, data: ImageData, seed: int, thin: int) -> Any:
     if build := plugins.of(s).build:
         with seeded(derive(seed, "student")):
             return build(net, s, data)
@@ -132,7 +116,7 @@ def _follower(method: str, s: Teaching, net: nn.Module, data: ImageData, seed: i
     match plugins.kind(method, s):
         case "sgld-all":
             inputs = {"test": data.test.x} | ({} if data.unseen is None else {"unseen": data.unseen})
-            return RunningAverage(batches.move(inputs, batches.device_of(net)), thin=s.average_thin)
+            return RunningAverage(inputs, thin=s.average_thin)
         case "sgld-100":
             return SampleBank(burn_in=max(0, kept - s.samples))
         case "sgld-spread" | "apd-offline":
@@ -209,10 +193,6 @@ def teach(
     sampling |= {"warmup": c.warmup, "seed": derive(job.seed, "chain")}
     sampler = sampler_of(s)(net.parameters(), c.lr, rows, c.prior_precision, c.temperature, **sampling)
     options: dict[str, Any] = {"batch_size": s.batch_size, "seed": job.seed, "progress": job.progress}
-    if isinstance(net, replayed.OneVector):
-        run: Callable[..., Any] = replayed.run_chain
-        options["checkpoint"] = job.checkpoint(f"replayed-chain-{job.seed}", named)
-    else:
-        run, options["objective"] = run_chain, saturation.mean_nll if c.saturates else None
-        options["checkpoint"] = job.checkpoint(f"chain-{job.seed}", named)
-    run(net, data.train, sampler, named.values(), steps=c.steps, burn_in=c.burn_in, **options)
+    options["checkpoint"] = job.checkpoint(f"chain-{job.seed}", named)
+    options["objective"] = saturation.mean_nll if c.saturates else None
+    run_chain(net, data.train, sampler, named.values(), steps=c.steps, burn_in=c.burn_in, **options)
