@@ -41,14 +41,19 @@ def _part(
     return replace(on(LONG if d == "mnist" else "T=1"), otherwise=on(weaker))
 
 
+def _untaught(variant: str) -> list[str]:
+    """The BBB that takes as many steps as that variant's students."""
+    return at(variant, "bbb") if variant == LONG else ["bbb"]
+
+
 def accuracies(d: str) -> Iterator[Trial]:
     def beat(*rivals: str) -> Comparisons:
         return lambda v: accuracy(d, at(v, *STUDENTS), at(v, *rivals))
 
-    def beat_alone(rival: str) -> Comparisons:
-        return lambda v: accuracy(d, at(v, *STUDENTS), [rival])
+    def beat_alone(rivals: Callable[[str], list[str]]) -> Comparisons:
+        return lambda v: accuracy(d, at(v, *STUDENTS), rivals(v))
 
-    yield _part(d, "the students beat BBB", beat_alone("bbb"), beat_alone("ensemble"))
+    yield _part(d, "the students beat BBB", beat_alone(_untaught), beat_alone(lambda v: ["ensemble"]))
     yield _part(d, "the students beat BDK", beat("bdk"))
     yield _part(d, "the students beat the last 100 samples", beat("sgld-100"), beat("sgld-spread"))
     if d == "mnist":
@@ -62,7 +67,7 @@ def unseen(d: str) -> Iterator[Trial]:
         return over(ENTROPY, "ood_entropy_bits", rows, rivals, 0.05)
 
     def ranked(v: str) -> list[Comparison]:
-        return over(AUROC, "ood_auroc", at(v, *STUDENTS), ["bbb"], 0.005)
+        return over(AUROC, "ood_auroc", at(v, *STUDENTS), _untaught(v), 0.005)
 
     says = "the students are less sure than BDK and the last 100 samples"
     yield _part(d, says, lambda v: above(at(v, *STUDENTS), at(v, "bdk", "sgld-100")), ranked)

@@ -84,7 +84,8 @@ def _seconds(task: Task, device: str) -> float:
         return s.epochs * train * step + passes * test * FORWARD * plain
     if task.experiment == "active-learning":
         return _rounds(task.arms[0].method, s, plain, bayesian, train, test)
-    total = 0.0 if task.arms[0].method in ALONE else 1.5 * plain * s.chain.steps
+    alone = task.arms[0].method in ALONE and not getattr(s, "followed", False)
+    total = 0.0 if alone else 1.5 * plain * s.chain.steps
     total += sum(_method(arm.method, arm.settings, plain, bayesian, test) for arm in task.arms)
     return total * getattr(s, "chains", 1)
 
@@ -128,7 +129,7 @@ def _method(method: str, s: Any, plain: float, bayesian: float, test: float) -> 
     training = {
         "sgd": s.sgd_steps * plain,
         "ensemble": s.members * s.sgd_steps * plain,
-        "bbb": s.chain.kept * bayesian,
+        "bbb": kept * bayesian,
         "bdk": kept * plain * (1 + FORWARD),
         "v-bdk": kept * (bayesian + FORWARD * plain),
         "bdpk": kept * bayesian * 1.3,

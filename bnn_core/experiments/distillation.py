@@ -56,7 +56,7 @@ LONG = (
     "the long chain has T = 1, a prior precision of 1 and a million steps; SGLD-all averages every 400th sample, "
     "SGLD-100 keeps the last 100 of those, the students step on every tenth, and APD has 2,000 steps",
     "the long chain's BBB takes the students' batches and steps, but no teacher",
-    "the long chain's students and BBB had the lowest validation NLL of six settings each (search students-long)",
+    "the long chain's students and BBB have the cold chain's settings; the search students-long has not been run",
 )
 UNTUNED = (
     "for the full LeNet ours are adapted from MNIST, and are not tuned; the reduced scale's had the lowest "

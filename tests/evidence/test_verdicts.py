@@ -134,7 +134,7 @@ def test_a_good_long_chain_does_not_vouch_for_the_students_of_a_cold_one():
         return made
 
     beats_bbb = claims.CLAIMS[7].trials[0]
-    cold = rows({"bbb": 98.4, "v-bdk": 98.0, "bdpk": 98.0, "sgld-all (long chain)": 98.7})
+    cold = rows({"bbb": 98.4, "v-bdk": 98.0, "bdpk": 98.0, "sgld-all (long chain)": 98.7, "bbb (long chain)": 98.4})
     unfair = judge(beats_bbb, cold)
     assert unfair.verdict == CANNOT_TEST and "Lacking: the long chain rows (not run)." in scorecard.evidence(unfair)
     assert judge(beats_bbb, cold + rows({"v-bdk (long chain)": 98.7})).verdict == CANNOT_TEST  # BDPK's is missing

@@ -153,3 +153,16 @@ def test_the_long_chain_scores_its_average_as_it_grows_and_thins_its_students(mo
     assert 0 < found["apd-offline (long chain)"].metrics["spread_over_chain"] < 0.5  # two steps teach it nothing
     attacked = found["sgld-100 (long chain)"].metrics
     assert attacked["zero_gradient_percent_fgsm"] <= attacked["zero_gradient_entries_percent_fgsm"]
+
+
+def test_the_long_chains_bbb_takes_the_students_steps_and_owes_nothing_to_the_teacher(monkeypatch):
+    def scores(temperature):
+        arms = runner.select(distillation.EXPERIMENT, "quick", "mnist", ["bbb", "v-bdk"], ["long chain"])
+        chain = replace(arms[0].settings.chain, steps=22, burn_in=2, warmup=0, temperature=temperature)
+        arms = [replace(arm, settings=replace(arm.settings, chain=chain, samples=3, epsilons=())) for arm in arms]
+        return {r.method: r.metrics["nll"] for r in run("distillation", arms, noise("mnist")).values()}
+
+    steps, loss = [], distillation.teaching.Untaught.loss
+    monkeypatch.setattr(distillation.teaching.Untaught, "loss", lambda *given: steps.append(1) or loss(*given))
+    warm, cold = scores(1.0), scores(0.01)
+    assert warm["bbb"] == cold["bbb"] and warm["v-bdk"] != cold["v-bdk"] and len(steps) == 2 * 10
