@@ -39,7 +39,8 @@ def test_the_papers_verdicts(records):
     assert found["A1"] == found["A5"] == verdicts.NOT_REPRODUCED
     assert found["A2"] == found["A3"] == verdicts.PARTLY
     assert found["B7"] == verdicts.REPRODUCED
-    assert {found[name] for name in ("B3", "B5", "B6")} == {verdicts.CANNOT_TEST}
+    assert {found[name] for name in ("B3", "B5")} == {verdicts.CANNOT_TEST}
+    assert found["B6"] == verdicts.INCONCLUSIVE
 
 
 def test_the_long_chain_is_accurate_and_survives_only_the_papers_attack(records):
