@@ -184,17 +184,18 @@ def sweep(
     _run(tasks, device, data_dir, out, dry_run, jobs, executor, slurm, force)
 
 
-@app.command()
+@app.command(cls=WithLists)
 def tune(
     search: Annotated[str, typer.Argument(help="See `bnn list`.")],
     device: Device = "cpu",
     data_dir: DataDir = None,
     out: Annotated[Path, typer.Option(help="Records go into a folder of the search's name here.")] = Path("tuning"),
+    methods: Annotated[str | None, typer.Option(help="Separated by commas. By default all.")] = None,
 ) -> None:
     """Rerun a search over settings, on validation data alone."""
     from .harness import tuning
 
-    for record, reused in tuning.tune(search, device=device, data_dir=data_dir, out=out):
+    for record, reused in tuning.tune(search, methods=methods, device=device, data_dir=data_dir, out=out):
         _announce(record, reused)
 
 

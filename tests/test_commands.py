@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import nbformat
@@ -15,7 +16,7 @@ from common import FIXTURES, command
 
 from bnn_core import cli, paths, rerun
 from bnn_core._support import checks, names
-from bnn_core.experiments import EXPERIMENTS, get_experiment, read_records
+from bnn_core.experiments import EXPERIMENTS, distillation, get_experiment, read_records
 from bnn_core.harness import records, runner, tuning
 from bnn_core.notebook import Chapter
 
@@ -72,6 +73,7 @@ def test_on_a_gpu_a_conclusion_is_reported_and_stops_nothing(monkeypatch):
         ("report --results .", "no records"),
         ("report --format xml", "unknown format"),
         ("tune nothing", "unknown search"),
+        ("tune students-long --methods bdk evbe", "unknown method 'evbe'"),
         ("chapter 99", "unknown chapter"),
         ("chapter 1 -p sclae paper", "unknown parameter 'sclae'"),
         ("chapter 1 -p scale", "-p KEY VALUE"),
@@ -94,6 +96,19 @@ def test_reproduce_then_report(monkeypatch, tmp_path, capsys):
     (row,) = (row for row in csv.DictReader(io.StringIO(capsys.readouterr().out)) if row["metric"] == "accuracy")
     assert float(row["mean"]) > 90
     assert row["published"] == ""  # the quick digits are a subset
+
+
+def test_a_search_run_method_by_method_gives_the_records_of_the_whole(monkeypatch, tmp_path):
+    base = distillation.settings("quick", "mnist")
+    base = replace(base, chain=replace(base.chain, steps=320), epsilons=(), samples=2)
+    arms = [tuning.candidate(method, base, student_lr=lr) for method in ("bdk", "bdpk") for lr in (1e-3, 1e-2)]
+    monkeypatch.setattr(tuning, "searches", lambda: {"few": tuning.Search("distillation", "quick", "mnist", arms.copy)})
+    monkeypatch.chdir(tmp_path)
+    assert not command(monkeypatch, "tune few --methods BDPK --out parts")
+    assert [r.method for r in read_records("parts")] == ["bdpk", "bdpk"]
+    assert not command(monkeypatch, "tune few --out parts") and not command(monkeypatch, "tune few --out whole")
+    parts, whole = ({r.file: r.metrics for r in read_records(folder)} for folder in ("parts", "whole"))
+    assert parts == whole and len({found["nll"] for found in whole.values()}) == 4
 
 
 def test_list_and_the_books_own_report(monkeypatch, capsys):

@@ -23,7 +23,7 @@ from ..priors import Normal
 from ..training import adam
 from .approximations import STUDENTS
 from .networks import Architecture
-from .teaching import ALONE
+from .teaching import alone
 
 FORWARD = 0.3  # a pass without gradients, in training steps
 APD_STEP = 400  # in plain steps
@@ -84,8 +84,7 @@ def _seconds(task: Task, device: str) -> float:
         return s.epochs * train * step + passes * test * FORWARD * plain
     if task.experiment == "active-learning":
         return _rounds(task.arms[0].method, s, plain, bayesian, train, test)
-    alone = task.arms[0].method in ALONE and not getattr(s, "followed", False)
-    total = 0.0 if alone else 1.5 * plain * s.chain.steps
+    total = 0.0 if alone(task.arms[0].method, s) else 1.5 * plain * s.chain.steps
     total += sum(_method(arm.method, arm.settings, plain, bayesian, test) for arm in task.arms)
     return total * getattr(s, "chains", 1)
 

@@ -13,7 +13,7 @@ from ..harness import plugins
 from ..harness.protocol import Arm, Experiment, Job, Outcome, added, finding
 from ..training import DivergenceError
 from . import evaluation, long_chain, networks, teaching
-from .teaching import ALONE, Chain, Isolated, Teaching
+from .teaching import Chain, Isolated, Teaching
 
 METHODS = (
     *("sgd", "bbb", "sgld-all", "sgld-100", "sgld-spread", "bdk", "evbe"),
@@ -56,7 +56,9 @@ LONG = (
     "the long chain has T = 1, a prior precision of 1 and a million steps; SGLD-all averages every 400th sample, "
     "SGLD-100 keeps the last 100 of those, the students step on every tenth, and APD has 2,000 steps",
     "the long chain's BBB takes the students' batches and steps, but no teacher",
-    "the long chain's students and BBB have the cold chain's settings; the search students-long has not been run",
+)
+LONG_UNTUNED = (
+    "the long chain's students and BBB have the cold chain's settings; the search students-long has not been run"
 )
 UNTUNED = (
     "for the full LeNet ours are adapted from MNIST, and are not tuned; the reduced scale's had the lowest "
@@ -144,18 +146,15 @@ def arms(scale: str, dataset: str) -> list[Arm[Distillation]]:
     standard = replace(base.chain, temperature=1.0, prior_precision=1.0, lr=base.chain.lr / 3)
     rows += [Arm(method, replace(base, chain=standard), "T=1 standard prior") for method in ("sgld-100", "bdpk")]
     if dataset == "mnist":
-        rows += [Arm(m, lengthened(own(m), m, scale), "long chain") for m in METHODS if m not in ("sgd", "ensemble")]
+        for method in (m for m in METHODS if m not in ("sgd", "ensemble")):
+            s = lengthened(own(method), method, scale)
+            rows.append(Arm(method, replace(s, departures=(*s.departures, LONG_UNTUNED)), "long chain"))
     return rows
-
-
-def _alone(arm: Arm[Distillation]) -> bool:
-    """Whether it is trained with no chain. The long chain's BBB takes that chain's batches, as its students do."""
-    return plugins.kind(arm.method, arm.settings) in ALONE and not arm.settings.followed
 
 
 def shared(arm: Arm[Distillation]) -> Hashable:
     s = arm.settings
-    if _alone(arm):
+    if teaching.alone(arm.method, s):
         return str(arm)
     return s.network, s.chain, s.batch_size, getattr(s, "lr_rows", None), teaching.sampler_of(s)
 
@@ -198,7 +197,7 @@ def run(group: list[Arm[Distillation]], data: ImageData, job: Job) -> Iterator[t
     if isinstance(s, Rescaled):
         s = replace(s, chain=replace(s.chain, lr=s.chain.lr * s.lr_rows / len(data.train.y)))
     kinds = {arm: plugins.kind(arm.method, arm.settings) for arm in group}
-    if _alone(group[0]):
+    if teaching.alone(group[0].method, s):
         yield group[0], measure(teaching.train_alone(kinds[group[0]], s, data, job), s, data, job.seed)
         return
     net, followers = s.network.for_data(data, job.seed).to(job.device), {}

@@ -71,6 +71,11 @@ class Teaching(ImageSettings):
     apd_batch_size: int = 16
 
 
+def alone(method: str, s: Teaching) -> bool:
+    """Whether it is trained with no chain. The long chain's BBB takes that chain's batches, as its students do."""
+    return plugins.kind(method, s) in ALONE and not getattr(s, "followed", False)
+
+
 def train_alone(method: str, s: Teaching, data: ImageData, job: Job) -> nn.Module:
     """SGD, BBB or an ensemble of SGD networks, whose first member is the SGD network."""
 

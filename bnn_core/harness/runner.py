@@ -29,6 +29,13 @@ def parse_seeds(seeds: Seeds) -> list[int]:
     return list(dict.fromkeys(map(int, found)))
 
 
+def of_methods(arms: list[Arm[Any]], methods: Sequence[str] | None) -> list[Arm[Any]]:
+    if methods is None:
+        return arms
+    methods = names.several("method", methods, (arm.method for arm in arms))
+    return [arm for arm in arms if arm.method in methods]
+
+
 def select(
     experiment: Experiment,
     scale: str,
@@ -38,10 +45,7 @@ def select(
 ) -> list[Arm[Any]]:
     """The rows of those methods and variants, all by default. "main" or "" names a method's main row."""
     dataset = names.match(f"dataset for {experiment.name}", dataset, experiment.datasets)
-    arms = experiment.arms(names.match("scale", scale, SCALES), dataset)
-    if methods is not None:
-        methods = names.several("method", methods, (arm.method for arm in arms))
-        arms = [arm for arm in arms if arm.method in methods]
+    arms = of_methods(experiment.arms(names.match("scale", scale, SCALES), dataset), methods)
     if variants is not None:
         variants = [variant or "main" for variant in ([variants] if isinstance(variants, str) else variants)]
         variants = names.several("variant", variants, (arm.variant or "main" for arm in arms))

@@ -1,6 +1,6 @@
 """Searches over settings. They never see a test row: the validation rows stand in its place."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +11,7 @@ from ..paths import PACKAGE
 from .protocol import Arm, Job
 from .records import Record
 from .registry import get_experiment
-from .runner import run_arms, writable
+from .runner import of_methods, run_arms, writable
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,17 @@ def searches() -> dict[str, Search]:
 
 
 def tune(
-    name: str, *, device: str = "cpu", data_dir: str | Path | None = None, out: str | Path | None = None
+    name: str,
+    *,
+    methods: Sequence[str] | None = None,
+    device: str = "cpu",
+    data_dir: str | Path | None = None,
+    out: str | Path | None = None,
 ) -> Iterator[tuple[Record, bool]]:
-    """Run a search with seed 0, into `out`/`name`. Its records' metrics are all on validation data."""
+    """Run a search, or the candidates of some `methods`, into `out`/`name`. It uses seed 0 and validation data."""
     name = names.match("search", name, searches())
     search, job = searches()[name], Job(0, checks.device(names.key(str(device))), None)
-    experiment, arms = get_experiment(search.experiment), search.candidates()
+    experiment, arms = get_experiment(search.experiment), of_methods(search.candidates(), methods)
     data = experiment.load(arms[0].settings, search.dataset, data_dir).without_test()
     folder = writable(None if out is None else Path(out) / name)
     return run_arms(experiment, arms, f"{search.scale}-tuning", search.dataset, data, job, folder)

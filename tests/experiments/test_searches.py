@@ -18,7 +18,7 @@ def test_every_search_has_its_records():
     for name, search in tuning.searches().items():
         labels = {str(arm) for arm in search.candidates()}
         if name == "students-long" and not (paths.TUNING / name).exists():  # the departures say that it is to be run
-            assert len(labels) == 25 and any(name in text for text in distillation.LONG)
+            assert len(labels) == 25 and name in distillation.LONG_UNTUNED
         else:
             assert {r.label for r in read_records(paths.TUNING / name)} == labels
 
