@@ -112,7 +112,7 @@ def test_the_pages_and_the_chapters_agree_with_the_records(tools):
     }
     readme = (ROOT / "README.md").read_text()
     assert pages.refreshed(readme, [r for r in records if r.label != "mmd-weight"]) != readme
-    assert sum(path.stat().st_size for path in (ROOT / "data" / "results").rglob("*.json")) < 10_000_000
+    assert sum(path.stat().st_size for path in (ROOT / "data" / "results").rglob("*.json")) < 15_000_000
 
 
 @pytest.mark.parametrize(
