@@ -72,8 +72,12 @@ def students() -> list[Arm[ActiveLearning]]:
 
 
 def reduced_students() -> list[Arm[ActiveLearning]]:
+    return students_at("reduced")
+
+
+def students_at(scale: str) -> list[Arm[ActiveLearning]]:
     """Six candidates each, on the chosen chain: three learning rates, and the setting that matters most."""
-    base = replace(_both_ends("reduced"), input_noise=1e-3, gamma=0.01)
+    base = replace(_both_ends(scale), input_noise=1e-3, gamma=0.01)
     grid = {"bdpk": ("gamma", (0.01, 0.05))} | dict.fromkeys(("bdk", "v-bdk"), ("input_noise", (1e-3, 0.1)))
     return [
         candidate(method, base, student_lr=lr, **{name: value})
@@ -98,4 +102,5 @@ SEARCHES = {
     "active-control-paper": Search(NAME, "paper", "mnist", controls),
     "active-students-quick": Search(NAME, "quick", "mnist", students),
     "active-students-reduced": Search(NAME, "reduced", "mnist", reduced_students),
+    "active-students-paper": Search(NAME, "paper", "mnist", partial(students_at, "paper")),
 }
