@@ -23,12 +23,14 @@ from .teaching import Chain, Teaching
 
 NAME = "active-learning"
 PAPER_RULES = {"sgld-spread": "bald", "bdk": "entropy", "v-bdk": "bald", "bdpk": "bald"}
-# The winners of the search active-students-reduced, which the paper scale shares.
+# The winners of the search active-students-reduced.
 STUDENTS: dict[str, dict[str, Any]] = {
     "bdk": {"student_lr": 1e-2, "input_noise": 0.1},
     "v-bdk": {"student_lr": 3e-3, "input_noise": 0.1},
     "bdpk": {"student_lr": 1e-2, "gamma": 0.05},
 }
+# The paper scale shares them, unless the winner of active-students-paper is better by 0.01 nats.
+PAPER_STUDENTS = STUDENTS | {"bdpk": {"student_lr": 3e-3, "gamma": 0.05}}
 CONTROL_RULES = ("bald", "power", "margin", "random")
 SAVINGS = (
     "a round scores a fresh 4,000 of the pool with 20 draws, and every fifth round is tested, also with 20",
@@ -58,7 +60,8 @@ def settings(scale: str) -> ActiveLearning:
     shared["unseen"] = False
     shared["departures"] = (
         "the paper gives no sampler settings for this experiment, so ours were chosen on validation data, with T < 1",
-        "the students' settings were chosen at the reduced scale (search active-students-reduced)",
+        "the students' settings were chosen at the reduced scale, and kept at the paper's unless another of the same "
+        "six did better there by 0.01 nats (searches active-students-reduced and active-students-paper)",
         "each round trains from new weights",
         "the pool leaves out the validation images",
         "the SGLD row uses samples spread over its chain",
@@ -95,7 +98,7 @@ def _with_rule(s: Any, rule: str) -> Any:
 
 def arms(scale: str, dataset: str) -> list[Arm[Any]]:
     """Each method with its main rule, then with the others. BDK has one network, so it has no BALD."""
-    base, own = settings(scale), {} if scale == "quick" else STUDENTS
+    base, own = settings(scale), {"quick": {}, "reduced": STUDENTS, "paper": PAPER_STUDENTS}[scale]
     learners: dict[str, Any] = {method: replace(base, **own.get(method, {})) for method in PAPER_RULES}
     learners["mc-dropout"] = control(scale)
     rules = {method: tuple(dict.fromkeys((main, "entropy", "random"))) for method, main in PAPER_RULES.items()}

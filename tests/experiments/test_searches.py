@@ -4,6 +4,7 @@ import pytest
 
 from bnn_core import paths
 from bnn_core.experiments import (
+    active_learning,
     classification,
     distillation,
     get_experiment,
@@ -50,6 +51,16 @@ def test_the_reduced_students_won_their_searches(search, experiment, dataset, me
     (arm,) = runner.select(get_experiment(experiment), "reduced", dataset, [method], ["main"])
     best, ours = winner(search, method), arm.settings.values()
     assert [ours[name] for name in names] == [best[name] for name in names]
+
+
+@pytest.mark.parametrize("method", active_learning.STUDENTS)
+def test_active_learnings_students_keep_their_reduced_settings_unless_clearly_beaten(method):
+    found = read_records(paths.TUNING / "active-students-paper", method=method)
+    (kept,), best = found.where(settings=active_learning.STUDENTS[method]), min(found, key=lambda r: r.metrics["nll"])
+    chosen = best if best.metrics["nll"] < kept.metrics["nll"] - 0.01 else kept
+    (arm,) = runner.select(active_learning.EXPERIMENT, "paper", "mnist", [method], ["main"])
+    names = "student_lr", "gamma", "input_noise", "chain", "network"
+    assert [arm.settings.values()[name] for name in names] == [chosen.settings[name] for name in names]
 
 
 def test_the_reduced_chains_won_their_searches():
