@@ -21,6 +21,12 @@ def test_doubt_saves_more_than_half_the_labels(records):
     assert bald < random / 2 and margin < 1.2 * bald
 
 
+def test_one_student_chooses_better_than_the_plain_one(records):
+    runs = verdicts.current(records, "active-learning", "mnist", "paper")
+    plain = runs.row("bdk").values("accuracy")
+    assert runs.row("v-bdk").values("accuracy").min() > plain.max() > runs.row("bdpk").values("accuracy").mean()
+
+
 def test_sghmc_is_nearest(records):
     runs = verdicts.current(records, "fidelity", "digits", "paper")
     assert {next(iter(fidelity.ranking(runs, m).distances)) for m in fidelity.DISTANCES["digits"]} == {"sghmc"}
