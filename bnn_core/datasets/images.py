@@ -24,6 +24,7 @@ NAMES = {
     "svhn5": ("svhn", 5),
 }
 QUICK_TRAIN, QUICK_TEST = 4000, 1000
+LETTERS = "letters drawn from fonts"
 
 
 class Split(NamedTuple):
@@ -62,6 +63,10 @@ class ImageData:
         """For tuning: the validation rows stand in for the test rows, and there are no unseen images."""
         return replace(self, test=self.validation, unseen=None, unseen_name="")
 
+    def with_letters(self) -> "ImageData":
+        """Letters drawn from fonts as MNIST's unseen images. They let a search measure doubt without notMNIST."""
+        return replace(self, unseen=_tensors(offline.font_letters()).x, unseen_name=LETTERS)
+
 
 def load(
     name: str = "mnist",
@@ -89,7 +94,7 @@ def load(
         train, test = _take(train, train[1] < classes), _take(test, test[1] < classes)
     elif unseen and name == "mnist":
         others = offline.font_letters() if quick else read("notmnist", "test", data_dir)
-        others_name = "letters drawn from fonts" if quick else "notMNIST"
+        others_name = LETTERS if quick else "notMNIST"
         subset += ["unseen"] * (len(others[1]) < SOURCES["notmnist"].rows["test"])
     held_out, train = _divide(train, max(1, round(validation * len(train[1]))))
     splits = (_tensors(part) for part in (train, held_out, test))

@@ -22,6 +22,7 @@ class Search:
     scale: str
     dataset: str
     candidates: Callable[[], list[Arm[Any]]]
+    letters: bool = False  # also score them on `ImageData.with_letters`
 
 
 def candidate(method: str, base: Any, **changes: Any) -> Arm[Any]:
@@ -53,5 +54,6 @@ def tune(
     search, job = searches()[name], Job(0, checks.device(names.key(str(device))), None)
     experiment, arms = get_experiment(search.experiment), of_methods(search.candidates(), methods)
     data = experiment.load(arms[0].settings, search.dataset, data_dir).without_test()
+    data = data.with_letters() if search.letters else data
     folder = writable(None if out is None else Path(out) / name)
     return run_arms(experiment, arms, f"{search.scale}-tuning", search.dataset, data, job, folder)

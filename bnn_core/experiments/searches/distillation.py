@@ -77,7 +77,7 @@ SEARCHES = {
     "teacher-long": Search("distillation", "paper", "mnist", partial(teachers, "paper", 61_000, PAPER_CHAINS[:1])),
     "teacher-quick": Search("distillation", "quick", "mnist", partial(teachers, "quick", 1300, QUICK_CHAINS)),
     "students-paper": Search("distillation", "paper", "mnist", partial(students, "paper", 5000)),
-    "students-long": Search("distillation", "paper", "mnist", long_students),
+    "students-long": Search("distillation", "paper", "mnist", long_students, letters=True),
     "teacher-lenet": Search(
         "distillation", "reduced", "cifar5", partial(teachers, "reduced", 4000, LENET_CHAINS, "cifar5")
     ),
