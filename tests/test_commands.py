@@ -111,6 +111,17 @@ def test_a_search_run_method_by_method_gives_the_records_of_the_whole(monkeypatc
     assert parts == whole and len({found["nll"] for found in whole.values()}) == 4
 
 
+def test_letters_add_doubt_to_a_search_and_change_no_validation_score(monkeypatch):
+    base = distillation.settings("quick", "mnist")
+    base = replace(base, chain=replace(base.chain, steps=320), epsilons=(), samples=2)
+    plain = tuning.Search("distillation", "quick", "mnist", [tuning.candidate("v-bdk", base)].copy)
+    monkeypatch.setattr(tuning, "searches", lambda: {"plain": plain, "letters": replace(plain, letters=True)})
+    (without, _), (lettered, _) = *tuning.tune("plain"), *tuning.tune("letters")
+    assert "ood_entropy" not in without.metrics and lettered.metrics["ood_entropy"] > 0
+    assert lettered.metrics.items() > without.metrics.items()
+    assert lettered.data["unseen"] == "letters drawn from fonts"
+
+
 def test_list_and_the_books_own_report(monkeypatch, capsys):
     assert not command(monkeypatch, "list")
     assert not command(monkeypatch, "report")
