@@ -44,8 +44,16 @@ def lenet_students() -> list[Arm[Distillation]]:
     return [candidate(method, base, **{name: value}) for method, (name, values) in grid.items() for value in values]
 
 
+def _long(base: Distillation, method: str) -> Distillation:
+    """BBB never looks at the teacher, so its candidates take their steps alone, and each is a short run of its own."""
+    s = lengthened(base, method, "paper")
+    if method != "bbb":
+        return s
+    return replace(s, chain=replace(s.chain, steps=s.chain.burn_in + s.chain.kept // s.thin), thin=1, followed=False)
+
+
 def long_students() -> list[Arm[Distillation]]:
-    """Six candidates each, beside their teacher. All follow one long chain, and are scored as they are judged."""
+    """Six candidates each, beside their teacher, scored as they are judged. All but BBB's follow one long chain."""
     weights, rates = (0.01, 0.1, 1.0), (3e-4, 1e-3)
     grid: list[tuple[str, dict[str, tuple[float, ...]]]] = [
         ("bbb", {"kl_weight": weights, "student_lr": rates}),
@@ -57,7 +65,7 @@ def long_students() -> list[Arm[Distillation]]:
     ]
     base = replace(settings("paper", "mnist"), epsilons=())
     return [
-        candidate(method, lengthened(base, method, "paper"), **dict(zip(axes, values, strict=True)))
+        candidate(method, _long(base, method), **dict(zip(axes, values, strict=True)))
         for method, axes in grid
         for values in product(*axes.values())
     ]
