@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from bnn_core.harness.records import Records, read_records
-from bnn_core.plots import active, chains, students
+from bnn_core.plots import active, chains, searches, students
 
 ROWS = ["sgd", "bdk", "bdpk"]
 
@@ -82,3 +82,25 @@ def test_learning_curves_name_their_data():
     found = read_records(experiment="active-learning", scale="reduced", seed=0)
     assert active.by_method(found).axes[0].get_title() == "MNIST, reduced scale, 1 seed"
     assert active.by_rule(found).get_suptitle() == "MNIST, reduced scale, 1 seed"
+
+
+def test_a_searchs_line_holds_the_other_settings_fixed(runs):
+    def tried(method, weight, gamma, score, status="ok"):
+        settings = runs[0].settings | {"kl_weight": weight, "gamma": gamma}
+        metrics = dict.fromkeys(searches.SCORES, score)
+        return replace(runs[0], method=method, settings=settings, metrics=metrics, status=status)
+
+    found = [tried("bdpk", 1.0, 0.01, 1), tried("bdpk", 0.1, 0.01, 2), tried("bdpk", 1.0, 0.5, 3)]
+    found += [tried("bdpk", 10.0, 0.01, 4, "diverged"), tried("bbb", 0.1, 0.01, 5), tried("bbb", 1.0, 0.01, 6)]
+
+    def lines(setting):
+        return {
+            line.get_label(): line.get_xydata().tolist()
+            for line in searches.against_setting(found, setting).axes[0].lines
+        }
+
+    assert lines("kl_weight") == {
+        r"BDPK, $\sigma_{\min}$ 0.01": [[0.1, 2], [1, 1]],
+        "BBB (no teacher)": [[0.1, 5], [1, 6]],
+    }
+    assert lines("gamma") == {"BDPK, KL weight 1": [[0.01, 1], [0.5, 3]]}
