@@ -53,14 +53,17 @@ def _long(base: Distillation, method: str) -> Distillation:
 
 
 def long_students() -> list[Arm[Distillation]]:
-    """Six candidates each, beside their teacher, scored as they are judged. All but BBB's follow one long chain."""
+    """Six candidates each, beside their teacher, scored as they are judged. All but BBB's follow one long chain.
+
+    Where a grid has room for one learning rate, it is the one that suits BBB, whose network these students share.
+    """
     weights, rates = (0.01, 0.1, 1.0), (3e-4, 1e-3)
     grid: list[tuple[str, dict[str, tuple[float, ...]]]] = [
         ("bbb", {"kl_weight": weights, "student_lr": rates}),
         ("bdk", {"input_noise": (1e-3, 0.1, 0.2), "student_lr": rates}),
-        ("v-bdk", {"kl_weight": weights, "input_noise": (1e-3, 0.1)}),
-        ("bdpk", {"kl_weight": (*weights, 10.0), "gamma": (0.01,)}),
-        ("bdpk", {"kl_weight": (1.0,), "gamma": (0.001, 1.0)}),
+        ("v-bdk", {"kl_weight": weights, "input_noise": (1e-3, 0.1), "student_lr": rates[:1]}),
+        ("bdpk", {"kl_weight": weights[1:], "gamma": (0.01,), "student_lr": rates}),
+        ("bdpk", {"kl_weight": (1.0,), "gamma": (0.001, 1.0), "student_lr": rates[:1]}),
         ("sgld-spread", {}),
     ]
     base = replace(settings("paper", "mnist"), epsilons=())
