@@ -57,8 +57,10 @@ LONG = (
     "SGLD-100 keeps the last 100 of those, the students step on every tenth, and APD has 2,000 steps",
     "the long chain's BBB takes the students' batches and steps, but no teacher",
 )
+LONG_WINNERS: dict[str, dict[str, Any]] = {"bbb": {"kl_weight": 0.1, "student_lr": 3e-4}}  # of students-long
 LONG_UNTUNED = (
-    "the long chain's students and BBB have the cold chain's settings; the search students-long has not been run"
+    "the long chain's BBB had the lowest validation NLL of six settings (students-long), at the smaller of the two "
+    "learning rates tried; the students' part of that search has not been run, so they have the cold chain's settings"
 )
 UNTUNED = (
     "for the full LeNet ours are adapted from MNIST, and are not tuned; the reduced scale's had the lowest "
@@ -148,6 +150,7 @@ def arms(scale: str, dataset: str) -> list[Arm[Distillation]]:
     if dataset == "mnist":
         for method in (m for m in METHODS if m not in ("sgd", "ensemble")):
             s = lengthened(own(method), method, scale)
+            s = replace(s, **LONG_WINNERS.get(method, {})) if scale == "paper" else s
             rows.append(Arm(method, replace(s, departures=(*s.departures, LONG_UNTUNED)), "long chain"))
     return rows
 

@@ -17,11 +17,11 @@ from bnn_core.harness import runner, tuning
 
 def test_every_search_has_its_records():
     for name, search in tuning.searches().items():
-        labels = {str(arm) for arm in search.candidates()}
-        if name == "students-long" and not (paths.TUNING / name).exists():  # the departures say that it is to be run
-            assert len(labels) == 25 and name in distillation.LONG_UNTUNED
-        else:
-            assert {r.label for r in read_records(paths.TUNING / name)} == labels
+        arms = search.candidates()
+        if name == "students-long":  # the departures say which part is to be run
+            assert len({str(arm) for arm in arms}) == 25 and name in distillation.LONG_UNTUNED
+            arms = [arm for arm in arms if arm.method in distillation.LONG_WINNERS]
+        assert {r.label for r in read_records(paths.TUNING / name)} == {str(arm) for arm in arms}
 
 
 def winner(search, method, metric="nll", choose=min):
@@ -61,6 +61,15 @@ def test_active_learnings_students_keep_their_reduced_settings_unless_clearly_be
     (arm,) = runner.select(active_learning.EXPERIMENT, "paper", "mnist", [method], ["main"])
     names = "student_lr", "gamma", "input_noise", "chain", "network"
     assert [arm.settings.values()[name] for name in names] == [chosen.settings[name] for name in names]
+
+
+@pytest.mark.parametrize("method", distillation.LONG_WINNERS)
+def test_the_long_chains_rows_won_their_search(method):
+    (arm,) = runner.select(distillation.EXPERIMENT, "paper", "mnist", [method], ["long chain"])
+    best, ours = winner("students-long", method), arm.settings
+    names = "student_lr", "kl_weight", "init_sigma", "gamma", "input_noise", "network", "batch_size", "samples"
+    assert [ours.values()[name] for name in names] == [best[name] for name in names]
+    assert (best["chain"]["steps"] - best["chain"]["burn_in"]) // best.get("thin", 1) == ours.chain.kept // ours.thin
 
 
 def test_the_reduced_chains_won_their_searches():
