@@ -19,6 +19,8 @@ SCORES = {
     "nll": "validation NLL (nats)",
     "ece": "validation ECE (%)",
     "ood_entropy": "entropy on letters (nats)",
+    "ood_auroc": "AUROC on letters",
+    "entropy": "entropy on digits (nats)",
 }
 MARKS = (("o", "-"), ("s", "--"), ("^", ":"))
 
@@ -35,7 +37,7 @@ def _curves(records: Records, setting: str) -> dict[str, Records]:
 
 def against_setting(records: Sequence[Record], setting: str) -> Figure:
     """Scores of the students of one search against one of `SETTINGS`. A line holds the other settings fixed."""
-    fig, axes = figure(2, 2, height=2.4, sharex=True)
+    fig, axes = figure(3, 2, height=2.4, sharex=True)
     finished = Records(records).where(status="ok")
     for method in dict.fromkeys(r.method for r in finished):
         for k, (label, curve) in enumerate(_curves(finished.where(method=method), setting).items()):
