@@ -56,12 +56,15 @@ LONG = (
     "the long chain has T = 1, a prior precision of 1 and a million steps; SGLD-all averages every 400th sample, "
     "SGLD-100 keeps the last 100 of those, the students step on every tenth, and APD has 2,000 steps",
     "the long chain's BBB takes the students' batches and steps, but no teacher",
+    "the long chain's BBB and students each had the lowest validation NLL of six settings (students-long); the "
+    "winners have the smallest learning rate tried, and BDPK's has the largest floor on its prior's sd",
 )
-LONG_WINNERS: dict[str, dict[str, Any]] = {"bbb": {"kl_weight": 0.1, "student_lr": 3e-4}}  # of students-long
-LONG_UNTUNED = (
-    "the long chain's BBB had the lowest validation NLL of six settings (students-long), at the smaller of the two "
-    "learning rates tried; the students' part of that search has not been run, so they have the cold chain's settings"
-)
+LONG_WINNERS: dict[str, dict[str, Any]] = {  # of students-long
+    "bbb": {"kl_weight": 0.1, "student_lr": 3e-4},
+    "bdk": {"input_noise": 0.1, "student_lr": 3e-4},
+    "v-bdk": {"kl_weight": 0.1, "input_noise": 0.1, "student_lr": 3e-4},
+    "bdpk": {"kl_weight": 1.0, "gamma": 1.0, "student_lr": 3e-4},
+}
 UNTUNED = (
     "for the full LeNet ours are adapted from MNIST, and are not tuned; the reduced scale's had the lowest "
     "validation NLL in short searches on cifar5 (teacher-lenet, students-lenet)"
@@ -151,7 +154,7 @@ def arms(scale: str, dataset: str) -> list[Arm[Distillation]]:
         for method in (m for m in METHODS if m not in ("sgd", "ensemble")):
             s = lengthened(own(method), method, scale)
             s = replace(s, **LONG_WINNERS.get(method, {})) if scale == "paper" else s
-            rows.append(Arm(method, replace(s, departures=(*s.departures, LONG_UNTUNED)), "long chain"))
+            rows.append(Arm(method, s, "long chain"))
     return rows
 
 

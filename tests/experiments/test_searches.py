@@ -17,11 +17,7 @@ from bnn_core.harness import runner, tuning
 
 def test_every_search_has_its_records():
     for name, search in tuning.searches().items():
-        arms = search.candidates()
-        if name == "students-long":  # the departures say which part is to be run
-            assert len({str(arm) for arm in arms}) == 25 and name in distillation.LONG_UNTUNED
-            arms = [arm for arm in arms if arm.method in distillation.LONG_WINNERS]
-        assert {r.label for r in read_records(paths.TUNING / name)} == {str(arm) for arm in arms}
+        assert {r.label for r in read_records(paths.TUNING / name)} == {str(arm) for arm in search.candidates()}
 
 
 def winner(search, method, metric="nll", choose=min):
@@ -63,7 +59,7 @@ def test_active_learnings_students_keep_their_reduced_settings_unless_clearly_be
     assert [arm.settings.values()[name] for name in names] == [chosen.settings[name] for name in names]
 
 
-@pytest.mark.parametrize("method", distillation.LONG_WINNERS)
+@pytest.mark.parametrize("method", ["bbb", "bdk", "v-bdk", "bdpk"])
 def test_the_long_chains_rows_won_their_search(method):
     (arm,) = runner.select(distillation.EXPERIMENT, "paper", "mnist", [method], ["long chain"])
     best, ours = winner("students-long", method), arm.settings
