@@ -35,8 +35,11 @@ def _curves(records: Records, setting: str) -> dict[str, Records]:
     return {label: curve for label, curve in curves.items() if len(curve) > 1}
 
 
-def against_setting(records: Sequence[Record], setting: str) -> Figure:
-    """Scores of the students of one search against one of `SETTINGS`. A line holds the other settings fixed."""
+def against_setting(records: Sequence[Record], setting: str, teacher: Record | None = None) -> Figure:
+    """Scores of the students of one search against one of `SETTINGS`. A line holds the other settings fixed.
+
+    The `teacher`'s scores are drawn as levels.
+    """
     fig, axes = figure(3, 2, height=2.4, sharex=True)
     finished = Records(records).where(status="ok")
     for method in dict.fromkeys(r.method for r in finished):
@@ -44,7 +47,9 @@ def against_setting(records: Sequence[Record], setting: str) -> Figure:
             x, (marker, dashes) = [r.settings[setting] for r in curve], MARKS[k % len(MARKS)]
             for ax, score in zip(axes.flat, SCORES, strict=True):
                 ax.plot(x, curve.values(score), dashes, marker=marker, color=colour(method), label=label)
-    for ax, label in zip(axes.flat, SCORES.values(), strict=True):
+    for ax, (score, label) in zip(axes.flat, SCORES.items(), strict=True):
+        if teacher is not None:
+            ax.axhline(teacher.metrics[score], color=colour(teacher.method), linewidth=1, label="the teacher")
         ax.set(xscale="log", ylabel=label)
     for ax in axes[-1]:
         ax.set_xlabel(SETTINGS[setting])

@@ -104,3 +104,5 @@ def test_a_searchs_line_holds_the_other_settings_fixed(runs):
         "BBB (no teacher)": [[0.1, 5], [1, 6]],
     }
     assert lines("gamma") == {"BDPK, KL weight 1": [[0.01, 1], [0.5, 3]]}
+    for ax in searches.against_setting(found, "gamma", tried("sgld-spread", 1.0, 0.01, 7)).axes:
+        assert (ax.lines[-1].get_label(), list(ax.lines[-1].get_ydata())) == ("the teacher", [7, 7])
