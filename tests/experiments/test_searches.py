@@ -62,6 +62,7 @@ def test_active_learnings_students_keep_their_reduced_settings_unless_clearly_be
 @pytest.mark.parametrize("method", ["bbb", "bdk", "v-bdk", "bdpk"])
 def test_the_long_chains_rows_won_their_search(method):
     (arm,) = runner.select(distillation.EXPERIMENT, "paper", "mnist", [method], ["long chain"])
+    assert len(read_records(paths.TUNING / "students-long", method=method)) == 6
     best, ours = winner("students-long", method), arm.settings
     names = "student_lr", "kl_weight", "init_sigma", "gamma", "input_noise", "network", "batch_size", "samples"
     assert [ours.values()[name] for name in names] == [best[name] for name in names]
