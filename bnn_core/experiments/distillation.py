@@ -57,7 +57,8 @@ LONG = (
     "SGLD-100 keeps the last 100 of those, the students step on every tenth, and APD has 2,000 steps",
     "the long chain's BBB takes the students' batches and steps, but no teacher",
     "the long chain's BBB and students each had the lowest validation NLL of six settings (students-long); the "
-    "winners have the smallest learning rate tried, and BDPK's has the largest floor on its prior's sd",
+    "winners have the smaller of two learning rates (V-BDK tried only that one), and BDPK's has the largest floor "
+    "on its prior's sd",
 )
 LONG_WINNERS: dict[str, dict[str, Any]] = {  # of students-long
     "bbb": {"kl_weight": 0.1, "student_lr": 3e-4},
