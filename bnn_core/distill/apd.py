@@ -8,6 +8,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from .._fast import critic as fast_critic
+from .._fast.guard import shortcut
 from .._support import checks
 from .._support.randomness import derive, new_seed, seeded
 from .._support.scope import generator
@@ -71,6 +73,17 @@ def _assign(net: nn.Module, vector: Tensor) -> None:
     parameters = list(net.parameters())
     for w, values in zip(parameters, vector.split([p.numel() for p in parameters]), strict=True):
         w.detach().copy_(values.view(w.shape))
+
+
+@shortcut(fast_critic.backward)
+def critic_backward(critic: nn.Module, real: Tensor, fake: Tensor, share: Tensor, penalty: float) -> Tensor:
+    """Backpropagate the critic's loss, and return it. Its slope is held near 1, a `share` of the way to the fakes."""
+    between = real.lerp(fake, share).requires_grad_()
+    (slope,) = torch.autograd.grad(critic(between).sum(), between, create_graph=True)
+    on_fake, on_real = critic(torch.cat([fake, real])).chunk(2)
+    loss = (on_fake - on_real).mean() + penalty * (slope.norm(dim=1) - 1).square().mean()
+    loss.backward(inputs=list(critic.parameters()))
+    return loss.detach()
 
 
 class APD(Thinned):
@@ -162,16 +175,15 @@ class APD(Thinned):
                 real = samples[torch.randint(len(samples), (n,))]
                 with torch.no_grad():
                     fake = self.model.deviations(n)
-                between = real.lerp(fake, torch.rand_like(real[:, :1])).requires_grad_()
-                (slope,) = torch.autograd.grad(self.critic(between).sum(), between, create_graph=True)
-                on_fake, on_real = self.critic(torch.cat([fake, real])).chunk(2)
-                loss = (on_fake - on_real).mean() + self.gradient_penalty * (slope.norm(dim=1) - 1).square().mean()
-                self._descend(loss, self.critic, self._critic_adam)
-            self._descend(-self.critic(self.model.deviations(n)).mean(), self.model.generator, self._generator_adam)
+                loss = critic_backward(self.critic, real, fake, torch.rand_like(real[:, :1]), self.gradient_penalty)
+                self._descend(loss, self._critic_adam)
+            loss = -self.critic(self.model.deviations(n)).mean()
+            loss.backward(inputs=list(self.model.generator.parameters()))
+            self._descend(loss, self._generator_adam)
 
-    def _descend(self, loss: Tensor, part: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    def _descend(self, loss: Tensor, optimizer: torch.optim.Optimizer) -> None:
         if not loss.isfinite():
+            optimizer.zero_grad()
             raise DivergenceError(self.steps, "APD's loss")
-        loss.backward(inputs=list(part.parameters()))
         optimizer.step()
         optimizer.zero_grad()
