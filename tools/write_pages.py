@@ -30,7 +30,10 @@ HEADLINE = {
     ),
     ("Pomponi et al., CIFAR-10", "classification", "cifar10"): ("dnn", "mmd-weight"),
     ("Pomponi et al., CIFAR-100", "classification", "cifar100"): ("dnn", "mmd-weight"),
-    ("Shen et al., MNIST", "distillation", "mnist"): ("sgd", "sgld-all (long chain)", "sgld-all", "v-bdk", "bdpk"),
+    ("Shen et al., MNIST", "distillation", "mnist"): (
+        "sgd",
+        *(f"{method} (long chain)" for method in ("sgld-all", "bbb", "v-bdk", "bdpk")),
+    ),
 }
 
 

@@ -8,7 +8,8 @@ from .statements import AUROC, ECE, ENTROPY, TITLES, Claim, accuracy, at, derive
 from .verdicts import Check, Comparison, Quantity, Trial
 
 CHAINS = ("mnist", "cifar5", "svhn5")
-STUDENTS = ("v-bdk", "bdpk")
+NAMES = {"v-bdk": "V-BDK", "bdpk": "BDPK"}
+STUDENTS = tuple(NAMES)
 LONG = "long chain"
 Comparisons = Callable[[str], Sequence[Comparison]]  # of the rows of a variant
 
@@ -47,19 +48,28 @@ def _untaught(variant: str) -> list[str]:
 
 
 def accuracies(d: str) -> Iterator[Trial]:
+    """On MNIST each student has parts of its own, so that one's failure does not hide the other's success."""
+    if d != "mnist":
+        yield from _beats(d, STUDENTS, "the students beat")
+        return
+    for method, name in NAMES.items():
+        yield from _beats(d, [method], f"{name} beats")
+
+
+def _beats(d: str, students: Sequence[str], says: str) -> Iterator[Trial]:
     def beat(*rivals: str) -> Comparisons:
-        return lambda v: accuracy(d, at(v, *STUDENTS), at(v, *rivals))
+        return lambda v: accuracy(d, at(v, *students), at(v, *rivals))
 
     def beat_alone(rivals: Callable[[str], list[str]]) -> Comparisons:
-        return lambda v: accuracy(d, at(v, *STUDENTS), rivals(v))
+        return lambda v: accuracy(d, at(v, *students), rivals(v))
 
-    yield _part(d, "the students beat BBB", beat_alone(_untaught), beat_alone(lambda v: ["ensemble"]))
-    yield _part(d, "the students beat BDK", beat("bdk"))
-    yield _part(d, "the students beat the last 100 samples", beat("sgld-100"), beat("sgld-spread"))
+    yield _part(d, f"{says} BBB", beat_alone(_untaught), beat_alone(lambda v: ["ensemble"]))
+    yield _part(d, f"{says} BDK", beat("bdk"))
+    yield _part(d, f"{says} the last 100 samples", beat("sgld-100"), beat("sgld-spread"))
     if d == "mnist":
         spread = Comparison("spread", metric(f"apd-offline ({LONG})", "spread_over_chain"), None, 0.05, bar=0.5)
         trained = Check("an APD whose samples spread at least half as far as the chain's", spread)
-        yield _part(d, "the students beat APD", beat("apd-online", "apd-offline"), lambda v: (), trained)
+        yield _part(d, f"{says} APD", beat("apd-online", "apd-offline"), lambda v: (), trained)
 
 
 def unseen(d: str) -> Iterator[Trial]:
@@ -137,10 +147,11 @@ def active_learning() -> Iterator[Trial]:
     steady = Comparison("lurches", None, metric("sgld-spread", "lurches"), 1, bar=-5)
     text = "the paper's network and ten picks a round, with a teacher that lurches in at most five rounds"
     needs = [saves_labels(), Check(text, steady)]  # at the scale that is judged, and only `paper` counts lurches
-    controls = [c for row in STUDENTS for c in ahead([row], f"{row} (random)")] + ahead(at("entropy", *STUDENTS), "bdk")
     where = "MNIST", "active-learning", "mnist"
-    yield Trial(*where, ahead(STUDENTS, "bdk"), controls, "the students end ahead of BDK", needs)
-    yield Trial(*where, ahead(STUDENTS, "sgld-spread", bar=-1), (), "the students end level with SGLD", needs)
+    for row, name in NAMES.items():
+        controls = ahead([row], f"{row} (random)") + ahead(at("entropy", row), "bdk")
+        yield Trial(*where, ahead([row], "bdk"), controls, f"{name} ends ahead of BDK", needs)
+        yield Trial(*where, ahead([row], "sgld-spread", bar=-1), (), f"{name} keeps up with SGLD", needs)
 
 
 def sizes() -> Iterator[Trial]:
@@ -164,8 +175,8 @@ def attacked() -> Iterator[Trial]:
     def last(row: str) -> Quantity:
         return derived(row, lambda r: r.curves["attacks"]["fgsm"]["entropy"][-1])
 
-    def flat(v: str) -> list[Comparison]:
-        return [Comparison(what, None, rise(row), 0.02, bar=-0.1) for row in at(v, "sgld-100", "bdk", *STUDENTS)]
+    def flat(*methods: str) -> Comparisons:
+        return lambda v: [Comparison(what, None, rise(row), 0.02, bar=-0.1) for row in at(v, *methods)]
 
     def resists(attack: str) -> Comparisons:
         return lambda v: _resists(at(v, "sgld-100")[0], at(v, "bdpk")[0], attack)
@@ -178,7 +189,8 @@ def attacked() -> Iterator[Trial]:
     (trains,) = accuracy("mnist", ["bbb"], ["sgd"], bar=-0.5)
     grows, needs = Comparison(what, rise("bbb"), None, 0.02, bar=0.1), [Check("BBB about as accurate as SGD", trains)]
     yield Trial("MNIST", "distillation", "mnist", [grows], (), "BBB grows unsure under FGSM", needs)
-    yield _part("mnist", "the others stay sure", flat, lambda v: (), saturated("mnist"))
+    yield _part("mnist", "SGLD stays sure", flat("sgld-100"), lambda v: (), saturated("mnist"))
+    yield _part("mnist", "the students stay sure", flat("bdk", *STUDENTS), lambda v: (), saturated("mnist"))
     yield _part("svhn5", "SGLD resists FGSM better than BDPK", resists("fgsm"), resists("margin"), saturated("svhn5"))
     yield _part("svhn5", "the students are less overconfident than BDK", humbler)
 

@@ -175,8 +175,6 @@ def _table(parts: Sequence[Judgement]) -> str:
     for j in parts:
         verdict = j.verdict if j.trial.decides else SHOWN_ONLY
         lines.append(f"| **{j.trial.says}** ({_where(j)}): {j.tests[0].comparison.what} |||| **{verdict}** |\n")
-        if j.verdict == CANNOT_TEST and all(finding.outcome == "undecided" for finding in j.tests):
-            continue  # too few seeds of too weak a set-up say nothing, and the results page has their numbers
         held = all(finding.outcome == "holds" for finding in j.tests)
         for prefix, found in (("", j.tests), ("control: ", j.controls if held else [])):
             for f in (f for f in found if f.seeds):
@@ -187,6 +185,11 @@ def _table(parts: Sequence[Judgement]) -> str:
                 )
     ours = "ours ± 95% interval" if any("±" in line for line in lines) else "ours"
     return f"| comparison | {ours} | published | seeds | result |\n| --- | --- | --- | --- | --- |\n{''.join(lines)}"
+
+
+def _says_nothing(j: Judgement) -> bool:
+    """Too few seeds of too weak a set-up. The results page has their numbers."""
+    return j.verdict == CANNOT_TEST and all(finding.outcome == "undecided" for finding in j.tests)
 
 
 def _section(parts: Sequence[Judgement]) -> str:
@@ -201,7 +204,8 @@ def _section(parts: Sequence[Judgement]) -> str:
         subject = "; ".join(titles) + (f", {next(iter(says))}" if len(says) == 1 else "")
         notes.append(f"- {subject}. {report.escape(reason)}\n")
     notes += [f"- {text}\n" for text in [in_words(parts, [NOT_TESTED])] if text]
-    return "\n".join(filter(None, [_table(run) if run else "", "".join(notes)]))
+    shown = [j for j in run if not _says_nothing(j)]
+    return "\n".join(filter(None, [_table(shown) if shown else "", "".join(notes)]))
 
 
 def evidence(j: Judgement, *others: Judgement) -> str:

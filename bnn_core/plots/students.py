@@ -28,6 +28,10 @@ def _line(row: str) -> dict[str, Any]:
     return line(row.split()[0]) | {"label": name(row)}
 
 
+def _colour(row: str) -> str:
+    return colour(row.split()[0])
+
+
 def probability_maps(axis: Tensor, maps: Mapping[str, Tensor], x: Tensor, y: Tensor) -> Figure:
     """Each title's probabilities (rows, 2) of two classes on `cartesian_prod(axis, axis)`, under the points x."""
     fig, axes = figure(1, len(maps), height=2.9, sharex=True, sharey=True, squeeze=False)
@@ -61,7 +65,7 @@ def quality_against_bytes(records: Sequence[Record], rows: Sequence[str]) -> Fig
     for row, size in sizes.items():
         alike = [other for other in sizes if abs(math.log(sizes[other] / size)) < 0.1]
         x = size * 1.12 ** (alike.index(row) - (len(alike) - 1) / 2)
-        style = {"marker": MARKERS[rows.index(row) % len(MARKERS)], "color": colour(row.split()[0]), "label": name(row)}
+        style = {"marker": MARKERS[rows.index(row) % len(MARKERS)], "color": _colour(row), "label": name(row)}
         for ax, metric in zip(axes, ("accuracy", "nll"), strict=True):
             y = runs[row].values(metric)
             ax.errorbar(x, y.mean(), y.std(ddof=1) if len(y) > 1 else None, linestyle="", markersize=7, **style)
@@ -101,7 +105,7 @@ def unseen_doubt(records: Sequence[Record], rows: Sequence[str]) -> Figure:
     for y, row in enumerate(rows):
         for ax, metric, marker in ((left, "entropy", "|"), (left, "ood_entropy", "o"), (right, "ood_auroc", "o")):
             values = runs.row(row).values(metric)
-            ax.plot(values, [y] * len(values), marker, color=colour(row.split()[0]), alpha=0.7, markeredgewidth=1)
+            ax.plot(values, [y] * len(values), marker, color=_colour(row), alpha=0.7, markeredgewidth=1)
     left.set_yticks(range(len(rows)), map(name, rows))
     left.set(xlabel="mean entropy (nats)", ylim=(len(rows) - 0.5, -0.5))
     right.set(xlabel="AUROC (1 is perfect)")
@@ -134,7 +138,7 @@ def entropy_cdfs(records: Sequence[Record], rows: Sequence[str]) -> Figure:
                 if len(entropy := runs.row(row).curves("entropy_cdf", part)):
                     level = runs.row(row).curves("entropy_cdf", "level")[0]
                     ax.plot(entropy.mean(0), level, **_line(row))
-                    ax.fill_betweenx(level, entropy.min(0), entropy.max(0), color=colour(row), alpha=0.15, linewidth=0)
+                    ax.fill_betweenx(level, entropy.min(0), entropy.max(0), color=_colour(row), alpha=0.15, linewidth=0)
             if runs is groups[0]:
                 ax.set_ylabel(f"share of {part} images\nat or below")
             ax.set_xlabel("entropy (nats)")
@@ -152,7 +156,7 @@ def attack_curves(records: Sequence[Record], rows: Sequence[str], attacks: Seque
                 if len(y := runs.row(row).curves("attacks", attack, measure)):
                     epsilon = runs.row(row).curves("attacks", "epsilon")[0]
                     ax.plot(epsilon, y.mean(0), marker="s" if "standard prior" in row else ".", **_line(row))
-                    ax.fill_between(epsilon, y.min(0), y.max(0), color=colour(row.split()[0]), alpha=0.15, linewidth=0)
+                    ax.fill_between(epsilon, y.min(0), y.max(0), color=_colour(row), alpha=0.15, linewidth=0)
         column[0].set_title(f"{ATTACKS[attack]} on " + source(runs, "\n"))
         column[1].set_xlabel(r"$\varepsilon$ (pixel units)")
     axes[0, 0].set_ylabel("accuracy (%)")
@@ -183,7 +187,7 @@ def ece_bars(records: Sequence[Record], rows: Sequence[str]) -> Figure:
     for ax, runs in zip(axes[0], groups, strict=True):
         for label, (row, metric) in bars.items():
             if len(ece := runs.row(row).values(metric)):
-                ax.barh(label, ece.mean(), color=colour(row), hatch="" if metric == "ece" else "//")
+                ax.barh(label, ece.mean(), color=_colour(row), hatch="" if metric == "ece" else "//")
             if len(ece) > 1:
                 ax.plot(ece, [label] * len(ece), "o", color="white", markeredgecolor="black", mew=0.5, markersize=4)
         ax.set_title(source(runs, "\n"), fontsize="medium" if len(groups) < 3 else "small")

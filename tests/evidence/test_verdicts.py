@@ -133,13 +133,16 @@ def test_a_good_long_chain_does_not_vouch_for_the_students_of_a_cold_one():
             made += [replace(like, experiment="distillation", seed=seed, **own) for seed in range(3)]
         return made
 
-    beats_bbb = claims.CLAIMS[7].trials[0]
+    parts = {trial.says: trial for trial in claims.CLAIMS[7].trials}
+    beats_bbb = parts["V-BDK beats BBB"]
     cold = rows({"bbb": 98.4, "v-bdk": 98.0, "bdpk": 98.0, "sgld-all (long chain)": 98.7, "bbb (long chain)": 98.4})
     unfair = judge(beats_bbb, cold)
     assert unfair.verdict == CANNOT_TEST and "Lacking: the long chain rows (not run)." in scorecard.evidence(unfair)
-    assert judge(beats_bbb, cold + rows({"v-bdk (long chain)": 98.7})).verdict == CANNOT_TEST  # BDPK's is missing
+    assert judge(beats_bbb, cold + rows({"bdpk (long chain)": 98.9})).verdict == CANNOT_TEST  # V-BDK's is missing
     assert judge(beats_bbb, cold + rows({"v-bdk (long chain)": 98.0})).verdict == NOT_REPRODUCED
-    assert judge(beats_bbb, cold + rows({"v-bdk (long chain)": 98.9, "bdpk (long chain)": 98.9})).verdict == REPRODUCED
+    mixed = cold + rows({"v-bdk (long chain)": 98.9, "bdpk (long chain)": 98.0})
+    assert judge(beats_bbb, mixed).verdict == REPRODUCED
+    assert judge(parts["BDPK beats BBB"], mixed).verdict == NOT_REPRODUCED
 
 
 def test_every_claim_compares_rows_that_exist_and_has_a_positive_control():
@@ -190,7 +193,7 @@ def test_a_steady_teacher_at_one_scale_does_not_vouch_for_students_at_another():
             for seed in range(3)
         ]
 
-    (ahead, _), losing = next(c for c in claims.CLAIMS if c.id == "B6").trials, {"bdk": 90, "v-bdk": 80, "bdpk": 80}
+    (ahead, *_), losing = next(c for c in claims.CLAIMS if c.id == "B6").trials, {"bdk": 90, "v-bdk": 80, "bdpk": 80}
     controls = learners("paper", {"mc-dropout": 96}, labels_to_95=300) + learners("paper", {"mc-dropout (random)": 94})
     controls += learners("paper", {"sgld-spread": 91}, lurches=0)
     assert judge(ahead, controls + learners("reduced", losing)).verdict == CANNOT_TEST
