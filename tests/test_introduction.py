@@ -45,8 +45,8 @@ def test_the_papers_verdicts(records):
     assert found["A1"] == found["A5"] == verdicts.NOT_REPRODUCED
     assert found["A2"] == found["A3"] == verdicts.PARTLY
     assert found["B7"] == verdicts.REPRODUCED
-    assert {found[name] for name in ("B3", "B5")} == {verdicts.CANNOT_TEST}
-    assert found["B6"] == verdicts.INCONCLUSIVE
+    assert found["B1"] == found["B6"] == verdicts.PARTLY
+    assert found["B5"] == verdicts.CANNOT_TEST
 
 
 def test_the_long_chain_is_accurate_and_survives_only_the_papers_attack(records):
@@ -54,4 +54,12 @@ def test_the_long_chain_is_accurate_and_survives_only_the_papers_attack(records)
     assert runs.row("sgld-all (long chain)").values("accuracy").mean() > runs.row("sgd").values("accuracy").max()
     last = runs.row("sgld-100 (long chain)")
     assert last.values("accuracy_fgsm_0.3").min() > 85 and last.values("accuracy_margin_0.3").max() < 5
-    assert not runs.row("v-bdk (long chain)") and not runs.row("bdpk (long chain)")
+
+
+def test_one_student_keeps_the_long_chains_accuracy_and_all_doubt_letters(records):
+    runs = verdicts.current(records, "distillation", "mnist", "paper").where(variant="long chain")
+    teacher, kept, lost, untaught = (runs.where(method=m) for m in ("sgld-all", "v-bdk", "bdpk", "bbb"))
+    assert len(teacher) == len(kept) == len(lost) == 3  # as the README's limits say
+    assert kept.values("accuracy").mean() > teacher.values("accuracy").mean() - 0.05
+    assert lost.values("accuracy").mean() < untaught.values("accuracy").mean() + 0.05
+    assert all(row.values("ood_auroc").min() > 0.99 for row in (kept, lost, untaught))

@@ -100,7 +100,7 @@ def beside_published(
 
 def unseen_doubt(records: Sequence[Record], rows: Sequence[str]) -> Figure:
     """Mean entropy on test and on unseen images, and the AUROC between them. A mark for each seed."""
-    fig, (left, right) = figure(1, 2, height=1.5 + 0.27 * len(rows), sharey=True)
+    fig, (left, right) = figure(1, 2, height=1.7 + 0.27 * len(rows), sharey=True)
     runs = Records(records).where(label=tuple(rows))
     for y, row in enumerate(rows):
         for ax, metric, marker in ((left, "entropy", "|"), (left, "ood_entropy", "o"), (right, "ood_auroc", "o")):
@@ -110,7 +110,8 @@ def unseen_doubt(records: Sequence[Record], rows: Sequence[str]) -> Figure:
     left.set(xlabel="mean entropy (nats)", ylim=(len(rows) - 0.5, -0.5))
     right.set(xlabel="AUROC (1 is perfect)")
     kinds = {"test images": "|", "unseen images": "o"}
-    left.legend(handles=[Line2D([], [], color="0.4", ls="", marker=m, mew=1, label=k) for k, m in kinds.items()])
+    handles = [Line2D([], [], color="0.4", ls="", marker=m, mew=1, label=k) for k, m in kinds.items()]
+    fig.legend(handles=handles, loc="outside lower center", ncols=2)
     fig.suptitle(source(runs), fontsize="medium")
     return fig
 

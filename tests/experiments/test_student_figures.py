@@ -40,6 +40,13 @@ def test_a_figure_names_each_data_set_that_it_shows(runs, draw):
     assert "seed" not in titles([])
 
 
+@pytest.mark.parametrize("draw", [students.entropy_cdfs, students.attack_curves, students.ece_bars])
+def test_a_figure_draws_the_rows_of_a_variant(draw):
+    row = "sgld-100 (long chain)"
+    fig = draw(read_records(experiment="distillation", label=(row,)), [row])
+    assert all(ax.has_data() for ax in fig.axes)
+
+
 def test_data_sets_are_never_averaged_together(runs):
     for ax, dataset in zip(students.ece_bars(runs, ROWS).axes, ("mnist", "cifar5"), strict=True):
         expected = [runs.where(dataset=dataset).row(row).values("ece").mean() for row in ROWS]
