@@ -42,7 +42,7 @@ def test_hmc_beats_the_plain_network(records, table):
 
 def test_the_papers_verdicts(records):
     found = {claim.id: scorecard.overall(scorecard.judgements(claim, records)) for claim in CLAIMS}
-    assert found["A1"] == found["A5"] == verdicts.NOT_REPRODUCED
+    assert found["A1"] == found["A5"] == found["B1"] == verdicts.NOT_REPRODUCED
     assert found["A2"] == found["A3"] == verdicts.PARTLY
     assert found["B7"] == verdicts.REPRODUCED
     assert found["B3"] == found["B6"] == verdicts.PARTLY
@@ -59,7 +59,7 @@ def test_the_long_chain_is_accurate_and_survives_only_the_papers_attack(records)
 def test_one_student_keeps_the_long_chains_accuracy_and_all_doubt_letters(records):
     runs = verdicts.current(records, "distillation", "mnist", "paper").where(variant="long chain")
     teacher, kept, lost, untaught = (runs.where(method=m) for m in ("sgld-all", "v-bdk", "bdpk", "bbb"))
-    assert (len(teacher), len(kept), len(lost)) == (3, 2, 2)  # as the README's limits say
+    assert len(teacher) == len(kept) == len(lost) == 3  # as the README's limits say
     assert kept.values("accuracy").mean() > teacher.values("accuracy").mean() - 0.05
     assert lost.values("accuracy").mean() < untaught.values("accuracy").mean() + 0.05
     assert all(row.values("ood_auroc").min() > 0.99 for row in (kept, lost, untaught))
