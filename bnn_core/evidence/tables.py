@@ -43,7 +43,7 @@ def _calibrated(arm: Arm[Any]) -> bool:
 
 
 def _long(arm: Arm[Any]) -> bool:
-    return arm.variant == "long chain"
+    return arm.variant.startswith("long chain")
 
 
 BANDS = ("rmse_inside", "coverage_inside", "coverage_outside", "noise_band_coverage_outside", "nll_outside")

@@ -1,6 +1,6 @@
 """Shen et al.: Table 1 and Figs. 1 to 3, with the controls of claims B1 to B5, B7 and B8."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -59,12 +59,15 @@ LONG = (
     "the long chain's BBB and students each had the lowest validation NLL of six settings (students-long); the "
     "winners have the smaller of two learning rates (V-BDK tried only that one), and BDPK's has the largest floor "
     "on its prior's sd",
+    "the long chain's offline APD has a learning rate of 0.001, chosen for the spread of its weights and on no "
+    "labelled data; its online APD, and the variant 'slow GAN', have 0.0001",
 )
-LONG_WINNERS: dict[str, dict[str, Any]] = {  # of students-long
+LONG_WINNERS: dict[str, dict[str, Any]] = {  # of students-long, but for APD
     "bbb": {"kl_weight": 0.1, "student_lr": 3e-4},
     "bdk": {"input_noise": 0.1, "student_lr": 3e-4},
     "v-bdk": {"kl_weight": 0.1, "input_noise": 0.1, "student_lr": 3e-4},
     "bdpk": {"kl_weight": 1.0, "gamma": 1.0, "student_lr": 3e-4},
+    "apd-offline": {"apd_lr": 1e-3},
 }
 UNTUNED = (
     "for the full LeNet ours are adapted from MNIST, and are not tuned; the reduced scale's had the lowest "
@@ -134,6 +137,23 @@ def lengthened(s: Distillation, method: str, scale: str) -> Distillation:
     return replace(s, departures=(*s.departures, *LONG))
 
 
+def unchained(s: Distillation) -> Distillation:
+    """The long chain's BBB with no chain to wait for: as many steps, on batches of its own."""
+    return replace(s, chain=replace(s.chain, steps=s.chain.burn_in + s.chain.kept // s.thin), thin=1, followed=False)
+
+
+def long_arms(own: Callable[[str], Distillation], scale: str) -> list[Arm[Distillation]]:
+    """The long chain's rows, and switches that each change one setting of a row, to show what that setting causes."""
+    winners = LONG_WINNERS if scale == "paper" else {}
+    methods = (method for method in METHODS if method not in ("sgd", "ensemble"))
+    long = {method: replace(lengthened(own(method), method, scale), **winners.get(method, {})) for method in methods}
+    return [
+        *(Arm(method, s, "long chain") for method, s in long.items()),
+        Arm("apd-offline", replace(long["apd-offline"], apd_lr=1e-4), "long chain slow GAN"),
+        Arm("bbb", replace(unchained(long["bbb"]), bbb_input_noise=0.1), "long chain noisy inputs"),
+    ]
+
+
 def arms(scale: str, dataset: str) -> list[Arm[Distillation]]:
     base = settings(scale, dataset)
     warm = replace(base.chain, temperature=1.0)
@@ -151,12 +171,7 @@ def arms(scale: str, dataset: str) -> list[Arm[Distillation]]:
     # The standard normal prior lets the weights grow until the softmax saturates: the setting of claim B4.
     standard = replace(base.chain, temperature=1.0, prior_precision=1.0, lr=base.chain.lr / 3)
     rows += [Arm(method, replace(base, chain=standard), "T=1 standard prior") for method in ("sgld-100", "bdpk")]
-    if dataset == "mnist":
-        for method in (m for m in METHODS if m not in ("sgd", "ensemble")):
-            s = lengthened(own(method), method, scale)
-            s = replace(s, **LONG_WINNERS.get(method, {})) if scale == "paper" else s
-            rows.append(Arm(method, s, "long chain"))
-    return rows
+    return rows + long_arms(own, scale) if dataset == "mnist" else rows
 
 
 def shared(arm: Arm[Distillation]) -> Hashable:

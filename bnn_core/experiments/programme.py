@@ -29,7 +29,7 @@ class Part:
 
 def _students(seeds: int, warm: int = 0) -> Callable[[Arm[Any]], int]:
     def count(arm: Arm[Any]) -> int:
-        if arm.variant == "long chain":
+        if arm.variant.startswith("long chain"):
             return 0
         return warm if arm.variant.startswith("T=1") else 1 if arm.method.startswith("apd") else seeds
 
@@ -41,7 +41,7 @@ def _only(seeds: int, *rows: str, variant: str | None = None) -> Callable[[Arm[A
 
 
 def _long_chain(arm: Arm[Any]) -> int:
-    return 0 if arm.variant != "long chain" else 1 if arm.method.startswith("apd") else 3
+    return 0 if not arm.variant.startswith("long chain") else 1 if arm.method.startswith("apd") else 3
 
 
 def _cifar10(arm: Arm[Any]) -> int:

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from .._fast import saturation
-from .._support.randomness import derive, seeded
+from .._support.randomness import derive, seeded, standard_normal
 from ..convert import to_bayesian
 from ..datasets import ImageData
 from ..distill import APD, BDK, BDPK, EVBE, VBDK
 from ..distill.students import Student
 from ..ensembles import Ensemble, SampleBank
 from ..harness import plugins
-from ..harness.protocol import ImageSettings, Job
+from ..harness.protocol import ImageSettings, Job, added
 from ..losses import ELBO, NLL
 from ..priors import Normal
 from ..sampling.chains import Observer, RunningAverage, Thinned, run_chain
@@ -69,6 +69,8 @@ class Teaching(ImageSettings):
     apd_steps: int = 40
     apd_critic_steps: int = 2
     apd_batch_size: int = 16
+    apd_lr: float = added(1e-4)
+    bbb_input_noise: float = added(0.0)  # a control: BBB, trained alone, on inputs as noisy as a student's
 
 
 def alone(method: str, s: Teaching) -> bool:
@@ -79,7 +81,7 @@ def alone(method: str, s: Teaching) -> bool:
 def train_alone(method: str, s: Teaching, data: ImageData, job: Job) -> nn.Module:
     """SGD, BBB or an ensemble of SGD networks, whose first member is the SGD network."""
 
-    def descend(model: nn.Module, objective: NLL, optimizer: torch.optim.Optimizer, steps: int, seed: int) -> nn.Module:
+    def descend(model: nn.Module, objective: Any, optimizer: torch.optim.Optimizer, steps: int, seed: int) -> nn.Module:
         cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
         options: dict[str, Any] = {"batch_size": s.batch_size, "seed": seed, "progress": job.progress}
         options["checkpoint"] = job.checkpoint(f"model-{seed}")
@@ -94,7 +96,11 @@ def train_alone(method: str, s: Teaching, data: ImageData, job: Job) -> nn.Modul
     if method == "bbb":
         model = to_bayesian(s.network.for_data(data, job.seed), s.init_sigma).to(job.device)
         elbo = ELBO(Normal(1.0), len(data.train.y), weight=s.kl_weight)
-        return descend(model, elbo, adam(model, s.student_lr), s.chain.kept, job.seed)
+
+        def noisy(model: nn.Module, x: Tensor, y: Tensor, **options: Any) -> Tensor:
+            return elbo(model, x + s.bbb_input_noise * standard_normal(x), y, **options)
+
+        return descend(model, noisy if s.bbb_input_noise else elbo, adam(model, s.student_lr), s.chain.kept, job.seed)
     if method == "sgd":
         return sgd(job.seed)
     return Ensemble(sgd(derive(job.seed, "member", k) if k else job.seed) for k in range(s.members))
@@ -142,7 +148,8 @@ def follower(method: str, s: Teaching, net: nn.Module, data: ImageData, seed: in
 
 
 def gan(s: Teaching, net: nn.Module, seed: int, thin: int = 1) -> APD:
-    return APD(net, batch_size=s.apd_batch_size, critic_steps=s.apd_critic_steps, thin=thin, seed=derive(seed, "apd"))
+    sizes: dict[str, Any] = {"batch_size": s.apd_batch_size, "critic_steps": s.apd_critic_steps}
+    return APD(net, lr=s.apd_lr, thin=thin, seed=derive(seed, "apd"), **sizes)
 
 
 class Isolated(Thinned):

@@ -59,4 +59,6 @@ def test_a_chain_takes_the_same_steps():
 
 def test_only_the_long_chain_saturates():
     arms = distillation.arms("paper", "mnist")
-    assert [arm.settings.chain.saturates for arm in arms] == [arm.variant == "long chain" for arm in arms]
+    assert [arm.settings.chain.saturates for arm in arms] == [
+        arm.variant in ("long chain", "long chain slow GAN") for arm in arms
+    ]

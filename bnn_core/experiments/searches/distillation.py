@@ -7,7 +7,7 @@ from typing import Any
 
 from ...harness.protocol import Arm
 from ...harness.tuning import Search, candidate, describe
-from ..distillation import Distillation, lengthened, settings
+from ..distillation import Distillation, lengthened, settings, unchained
 
 
 def _base(scale: str, dataset: str = "mnist", **chain: Any) -> Distillation:
@@ -47,9 +47,7 @@ def lenet_students() -> list[Arm[Distillation]]:
 def _long(base: Distillation, method: str) -> Distillation:
     """BBB never looks at the teacher, so its candidates take their steps alone, and each is a short run of its own."""
     s = lengthened(base, method, "paper")
-    if method != "bbb":
-        return s
-    return replace(s, chain=replace(s.chain, steps=s.chain.burn_in + s.chain.kept // s.thin), thin=1, followed=False)
+    return unchained(s) if method == "bbb" else s
 
 
 def long_students() -> list[Arm[Distillation]]:
