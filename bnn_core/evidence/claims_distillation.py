@@ -63,13 +63,17 @@ def _beats(d: str, students: Sequence[str], says: str) -> Iterator[Trial]:
     def beat_alone(rivals: Callable[[str], list[str]]) -> Comparisons:
         return lambda v: accuracy(d, at(v, *students), rivals(v))
 
-    yield _part(d, f"{says} BBB", beat_alone(_untaught), beat_alone(lambda v: ["ensemble"]))
+    def controls(v: str) -> list[str]:
+        """V-BDK's inputs are noisy, and BBB's are not."""
+        return ["ensemble", f"bbb ({LONG} noisy inputs)"] if v == LONG and "v-bdk" in students else ["ensemble"]
+
+    yield _part(d, f"{says} BBB", beat_alone(_untaught), beat_alone(controls))
     yield _part(d, f"{says} BDK", beat("bdk"))
     yield _part(d, f"{says} the last 100 samples", beat("sgld-100"), beat("sgld-spread"))
-    if d == "mnist":
-        spread = Comparison("spread", metric(f"apd-offline ({LONG})", "spread_over_chain"), None, 0.05, bar=0.5)
-        trained = Check("an APD whose samples spread at least half as far as the chain's", spread)
-        yield _part(d, f"{says} APD", beat("apd-online", "apd-offline"), lambda v: (), trained)
+    for kind in ("offline", "online") if d == "mnist" else ():
+        spread = Comparison("spread", metric(f"apd-{kind} ({LONG})", "spread_over_chain"), None, 0.05, bar=0.5)
+        trained = Check(f"an {kind} APD whose samples spread at least half as far as the chain's", spread)
+        yield _part(d, f"{says} {kind} APD", beat(f"apd-{kind}"), lambda v: (), trained)
 
 
 def unseen(d: str) -> Iterator[Trial]:

@@ -2,6 +2,7 @@ import math
 from dataclasses import replace
 
 import pytest
+import torch
 from common import noise, run
 
 import bnn_core as bnn
@@ -153,6 +154,35 @@ def test_the_long_chain_scores_its_average_as_it_grows_and_thins_its_students(mo
     assert 0 < found["apd-offline (long chain)"].metrics["spread_over_chain"] < 0.5  # two steps teach it nothing
     attacked = found["sgld-100 (long chain)"].metrics
     assert attacked["zero_gradient_percent_fgsm"] <= attacked["zero_gradient_entries_percent_fgsm"]
+
+
+@pytest.mark.parametrize("scale", ["quick", "paper"])
+def test_the_noisy_control_has_the_steps_and_settings_of_bbb_and_no_chain(scale):
+    arms = {str(arm): arm.settings for arm in distillation.arms(scale, "mnist")}
+    plain, noisy = arms["bbb (long chain)"], arms["bbb (long chain noisy inputs)"]
+    assert distillation.teaching.alone("bbb", noisy) and noisy.chain.kept == plain.chain.kept // plain.thin
+    assert replace(noisy, chain=plain.chain, thin=plain.thin, followed=True, bbb_input_noise=0.0) == plain
+    assert scale == "quick" or noisy.bbb_input_noise == arms["v-bdk (long chain)"].input_noise
+
+
+def test_the_noisy_control_trains_on_fresh_noise_of_the_stated_size(monkeypatch):
+    (arm,) = runner.select(distillation.EXPERIMENT, "quick", "mnist", variants=["long chain noisy inputs"])
+    s = replace(arm.settings, chain=replace(arm.settings.chain, steps=4, burn_in=2), samples=3, epsilons=())
+    seen, call = [], bnn.ELBO.__call__
+    monkeypatch.setattr(bnn.ELBO, "__call__", lambda f, net, x, *y, **k: seen.append(x) or call(f, net, x, *y, **k))
+    for sd in (0.0, 0.1):  # the same seed, and so the same batches
+        run("distillation", [replace(arm, settings=replace(s, bbb_input_noise=sd))], noise("mnist"))
+    first, second = seen[2] - seen[0], seen[3] - seen[1]
+    assert float(first.std()) == pytest.approx(0.1, rel=0.05) == float(second.std())
+    assert abs(float((first * second).mean())) < 0.001
+
+
+def test_the_slow_gan_differs_from_offline_apd_in_its_learning_rate_alone():
+    arms = {str(arm): arm.settings for arm in distillation.arms("paper", "mnist")}
+    fast, slow = arms["apd-offline (long chain)"], arms["apd-offline (long chain slow GAN)"]
+    assert replace(slow, apd_lr=1e-3) == fast
+    gans = [distillation.teaching.gan(s, torch.nn.Linear(2, 2), 0) for s in (fast, slow)]
+    assert [gan._generator_adam.param_groups[0]["lr"] for gan in gans] == [1e-3, 1e-4]
 
 
 def test_the_long_chains_bbb_takes_the_students_steps_and_owes_nothing_to_the_teacher(monkeypatch):
