@@ -91,7 +91,9 @@ class APD(Thinned):
 
     Offline, `fit(bank, steps)` learns a fixed bank. Online, as an observer of a chain, it holds every
     `thin`-th sample in a window of the last `batch_size`, and takes one step on each once the window is full.
-    A step is `critic_steps` updates of the critic and one of the generator, by Adam at `lr`.
+    A step is `critic_steps` updates of the critic and one of the generator, by Adam at `lr`. The generator starts
+    at about a tenth of the samples' spread, and may need a larger `lr` to reach it: `model.deviations(32).std(0)`
+    should end near 1.
 
     The generator and the critic each have `hidden` times the network's weights. If training them would
     take more than `max_bytes` (4 GiB), it refuses.
