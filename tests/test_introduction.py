@@ -62,4 +62,6 @@ def test_one_student_keeps_the_long_chains_accuracy_and_all_doubt_letters(record
     assert len(teacher) == len(kept) == len(lost) == 3  # as the README's limits say
     assert kept.values("accuracy").mean() > teacher.values("accuracy").mean() - 0.05
     assert lost.values("accuracy").mean() < untaught.values("accuracy").mean() + 0.05
+    noisy = verdicts.current(records, "distillation", "mnist", "paper").row("bbb (long chain noisy inputs)")
+    assert len(noisy) == 3 and kept.values("accuracy").mean() <= noisy.values("accuracy").mean()
     assert all(row.values("ood_auroc").min() > 0.99 for row in (kept, lost, untaught))
