@@ -33,6 +33,7 @@ HEADLINE = {
     ("Shen et al., MNIST", "distillation", "mnist"): (
         "sgd",
         *(f"{method} (long chain)" for method in ("sgld-all", "bbb", "v-bdk", "bdpk")),
+        "bbb (long chain noisy inputs)",
     ),
 }
 
@@ -43,7 +44,8 @@ def headline(records: Sequence[Record]) -> str:
         for row in rows:
             if len(values := current(records, experiment, dataset, "paper").row(row).values("accuracy")):
                 ours = report.number("accuracy", values.mean(), values.std(ddof=1) if len(values) > 1 else math.nan)
-                theirs, _ = published.value(experiment, dataset, row.partition(" (")[0], "accuracy")
+                method, _, variant = row.partition(" (")
+                theirs, _ = published.value(experiment, dataset, method, "accuracy", variant[:-1])
                 lines.append([title, row, ours, str(len(values)), report.number("accuracy", theirs)])
     return report.markdown_table(["paper and data", "method", "accuracy (%)", "seeds", "published (%)"], lines)
 
