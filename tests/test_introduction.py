@@ -43,7 +43,7 @@ def test_hmc_beats_the_plain_network(records, table):
 def test_the_papers_verdicts(records):
     found = {claim.id: scorecard.overall(scorecard.judgements(claim, records)) for claim in CLAIMS}
     assert found["A1"] == found["A5"] == found["B1"] == verdicts.NOT_REPRODUCED
-    assert found["A2"] == found["A3"] == verdicts.PARTLY
+    assert found["A2"] == found["A3"] == found["A4"] == verdicts.PARTLY
     assert found["B7"] == verdicts.REPRODUCED
     assert found["B3"] == found["B6"] == verdicts.PARTLY
     assert found["B5"] == verdicts.CANNOT_TEST
