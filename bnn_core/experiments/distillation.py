@@ -147,10 +147,11 @@ def long_arms(own: Callable[[str], Distillation], scale: str) -> list[Arm[Distil
     winners = LONG_WINNERS if scale == "paper" else {}
     methods = (method for method in METHODS if method not in ("sgd", "ensemble"))
     long = {method: replace(lengthened(own(method), method, scale), **winners.get(method, {})) for method in methods}
+    gan, noise = long["apd-offline"], long["v-bdk"].input_noise
     return [
         *(Arm(method, s, "long chain") for method, s in long.items()),
-        Arm("apd-offline", replace(long["apd-offline"], apd_lr=1e-4), "long chain slow GAN"),
-        Arm("bbb", replace(unchained(long["bbb"]), bbb_input_noise=0.1), "long chain noisy inputs"),
+        Arm("apd-offline", replace(gan, apd_lr=gan.apd_lr / 10), "long chain slow GAN"),
+        Arm("bbb", replace(unchained(long["bbb"]), bbb_input_noise=noise), "long chain noisy inputs"),
     ]
 
 

@@ -162,7 +162,7 @@ def test_the_noisy_control_has_the_steps_and_settings_of_bbb_and_no_chain(scale)
     plain, noisy = arms["bbb (long chain)"], arms["bbb (long chain noisy inputs)"]
     assert distillation.teaching.alone("bbb", noisy) and noisy.chain.kept == plain.chain.kept // plain.thin
     assert replace(noisy, chain=plain.chain, thin=plain.thin, followed=True, bbb_input_noise=0.0) == plain
-    assert scale == "quick" or noisy.bbb_input_noise == arms["v-bdk (long chain)"].input_noise
+    assert noisy.bbb_input_noise == arms["v-bdk (long chain)"].input_noise
 
 
 def test_the_noisy_control_trains_on_fresh_noise_of_the_stated_size(monkeypatch):
@@ -177,12 +177,13 @@ def test_the_noisy_control_trains_on_fresh_noise_of_the_stated_size(monkeypatch)
     assert abs(float((first * second).mean())) < 0.001
 
 
-def test_the_slow_gan_differs_from_offline_apd_in_its_learning_rate_alone():
-    arms = {str(arm): arm.settings for arm in distillation.arms("paper", "mnist")}
+@pytest.mark.parametrize(("scale", "rates"), [("paper", [1e-3, 1e-4]), ("quick", [1e-4, 1e-5])])
+def test_the_slow_gan_differs_from_offline_apd_in_its_learning_rate_alone(scale, rates):
+    arms = {str(arm): arm.settings for arm in distillation.arms(scale, "mnist")}
     fast, slow = arms["apd-offline (long chain)"], arms["apd-offline (long chain slow GAN)"]
-    assert replace(slow, apd_lr=1e-3) == fast
+    assert replace(slow, apd_lr=rates[0]) == fast
     gans = [distillation.teaching.gan(s, torch.nn.Linear(2, 2), 0) for s in (fast, slow)]
-    assert [gan._generator_adam.param_groups[0]["lr"] for gan in gans] == [1e-3, 1e-4]
+    assert [gan._generator_adam.param_groups[0]["lr"] for gan in gans] == rates
 
 
 def test_the_long_chains_bbb_takes_the_students_steps_and_owes_nothing_to_the_teacher(monkeypatch):
