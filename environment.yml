@@ -18,7 +18,6 @@ dependencies:
   - seaborn>=0.13
   - scikit-learn>=1.4
   - mlxtend>=0.23
-  - arviz>=0.20
   - safetensors>=0.4
   - platformdirs>=4
   - filelock>=3.13
@@ -37,6 +36,7 @@ dependencies:
   - pip
   - pip:
       - sphinx-mathjax-offline  # not on conda-forge
+      - arviz-stats>=0.7
       - playwright>=1.40
       - ruff>=0.17,<0.18  # the checkers are pinned, and conda-forge may lag
       - mypy>=2.5,<2.6

@@ -9,6 +9,7 @@ from typing import Any
 
 from . import paths
 from ._support import checks, names
+from ._support.files import write_atomically
 from .harness.protocol import SCALES
 from .harness.registry import all_datasets
 from .harness.runner import parse_seeds
@@ -82,14 +83,18 @@ def execute(name: str, parameters: dict[str, Any], out: Path | None = None) -> P
         raise ValueError(f"{out} is the chapter itself; give --out another path")
     out.parent.mkdir(parents=True, exist_ok=True)
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    unfinished = out.with_suffix(".unfinished.ipynb")  # so that a failure costs no earlier result
     try:
-        papermill.execute_notebook(source, out, parameters, progress_bar=sys.stderr.isatty(), extra_arguments=QUIET)
+        options = {"progress_bar": sys.stderr.isatty(), "extra_arguments": QUIET}
+        papermill.execute_notebook(source, unfinished, parameters, **options)
     except papermill.PapermillExecutionError as error:
-        raise ValueError(f"{source.stem} stopped with {error.ename}: {error.evalue} (see {out})") from None
+        raise ValueError(f"{source.stem} stopped with {error.ename}: {error.evalue} (see {unfinished})") from None
     except DeadKernelError:
         raise ChildProcessError(
-            f"{source.stem} stopped: its kernel died, perhaps for want of memory (see {out})"
+            f"{source.stem} stopped: its kernel died, perhaps for want of memory (see {unfinished})"
         ) from None
     except RuntimeError as error:  # how jupyter_client reports a kernel that never answers
         raise ChildProcessError(f"{source.stem} could not run: {error}") from error
+    write_atomically(out, unfinished.read_bytes())
+    unfinished.unlink()
     return out

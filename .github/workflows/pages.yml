@@ -23,19 +23,19 @@ jobs:
       BOOK_REPOSITORY: ${{ github.server_url }}/${{ github.repository }}
       BOOK_COMMIT: ${{ github.event.workflow_run.head_sha }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           ref: ${{ github.event.workflow_run.head_sha }}
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - id: pages
-        uses: actions/configure-pages@v5
+        uses: actions/configure-pages@v6
       - run: make html
         env:
           BOOK_SITE: ${{ steps.pages.outputs.base_url }}
           PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
-      - uses: actions/upload-pages-artifact@v3
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: _build/html
       - name: Push the chapters for Colab
@@ -59,4 +59,4 @@ jobs:
       url: ${{ steps.deployment.outputs.page_url }}
     steps:
       - id: deployment
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5

@@ -115,14 +115,14 @@ def read(path: Path, source: Source) -> np.ndarray:
     if "\0" in text:
         raise DataError(f"{path} is not UTF-8 text (it may be UTF-16, or a workbook): save it as CSV UTF-8")
     readings = (_lines(text, *spelling) for spelling in SPELLINGS)
-    lines = max(readings, key=lambda lines: sum(len(row or ()) > 1 for row in lines.values()))
-    first = next((number for number, row in lines.items() if len(row or ()) > 1), math.inf)
+    lines = max(readings, key=lambda lines: sum(_numbers(row) for row in lines.values() if _is_data(row)))
+    first = next((number for number, row in lines.items() if _is_data(row)), math.inf)
     rows = {number: row for number, row in lines.items() if number >= first}
     for number, row in rows.items():
-        if row is None:
-            raise DataError(f"{path}, line {number}: a cell is empty or is not a number")
         if len(row) != source.columns:
             raise DataError(f"{path}, line {number}: {len(row)} columns, and the table has {source.columns}")
+        if wrong := [place for place, value in enumerate(row, 1) if not math.isfinite(value)]:
+            raise DataError(f"{path}, line {number}: the cell in column {wrong[0]} is empty or is not a number")
     if len(rows) != source.rows:
         raise DataError(f"{path} has {len(rows):,} rows of numbers, and the table has {source.rows:,}")
     values = np.array(list(rows.values()))
@@ -133,15 +133,26 @@ def read(path: Path, source: Source) -> np.ndarray:
     return values
 
 
-def _lines(text: str, separator: str, decimal: str) -> dict[int, list[float] | None]:
-    """Each line that is not empty, by its number: its numbers, or None if it holds anything else."""
-    found: dict[int, list[float] | None] = {}
+def _numbers(row: list[float]) -> int:
+    return sum(map(math.isfinite, row))
+
+
+def _is_data(row: list[float]) -> bool:
+    """Whether most cells are numbers, as they are in no title or header."""
+    return _numbers(row) > max(1, len(row) / 2)
+
+
+def _lines(text: str, separator: str, decimal: str) -> dict[int, list[float]]:
+    """The cells of each line that is not empty, by its number. A cell that is no number is NaN."""
+
+    def value(cell: str) -> float:
+        try:
+            return float(cell.replace(decimal, "."))
+        except ValueError:
+            return math.nan
+
+    found = {}
     for number, line in enumerate(text.splitlines(), 1):
-        if line := line.replace("\t", " ").rstrip(" ,;").strip():
-            try:
-                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-                row = [float(cell.replace(decimal, ".")) for cell in cells]
-            except (ValueError, csv.Error):
-                row = [math.nan]
-            found[number] = row if all(map(math.isfinite, row)) else None
+        if line := line.replace("\t", " ").rstrip(" ,;").strip()[: csv.field_size_limit()]:
+            found[number] = list(map(value, next(csv.reader([line], delimiter=separator, skipinitialspace=True))))
     return found

@@ -162,7 +162,9 @@ def csv(records: Iterable[Record]) -> str:
 
 def escape(text: str) -> str:
     """`text` as Markdown that shows it literally. An underscore after a letter or digit cannot open emphasis."""
-    return re.sub(r"([\\`*\[\]<>|$&{]|(?<![^\W_])_)", r"\\\1", " ".join(text.split()))
+    text = re.sub(r"([\\`*\[\]<>|$&{~]|(?<![^\W_])_|(?<!\S)#)", r"\\\1", " ".join(text.split()))
+    # At the start of a line these would open a list, a rule, a comment, a directive or a target.
+    return re.sub(r"^(\d+(?=[.)](?: |$))|(?=[-+](?:[-+ ]|$)|[%:]|\(.*\)=$))(.)", r"\1\\\2", text)
 
 
 def listed(names: Sequence[str]) -> str:

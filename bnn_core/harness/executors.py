@@ -133,7 +133,7 @@ def _work(task: Task, wait: bool) -> list[Event]:
 def through_submitit(
     worker: Worker, tasks: Sequence[Task], jobs: int | None, executor: str, options: Mapping[str, Any]
 ) -> Iterator[Event]:
-    """One array job. `options` are submitit's Slurm parameters without their prefix, such as `partition`."""
+    """As few array jobs as Slurm allows. `options` are submitit's Slurm parameters without their prefix."""
     try:
         import submitit
     except ModuleNotFoundError:
@@ -144,8 +144,10 @@ def through_submitit(
     try:
         pool = submitit.AutoExecutor(logs, cluster, slurm_max_num_timeout=100, local_max_num_timeout=100)
         chosen = {f"slurm_{key}": value for key, value in slurm.request(options, worker.device, jobs).items()}
+        arrays = [tasks[start : start + slurm.MAX_ARRAY] for start in range(0, len(tasks), slurm.MAX_ARRAY)]
+        chosen["slurm_array_parallelism"] = max(1, chosen["slurm_array_parallelism"] // max(1, len(arrays)))
         pool.update_parameters(name="bnn", timeout_min=slurm.MINUTES, **chosen)
-        waiting = list(zip(tasks, pool.map_array(worker, tasks), strict=True))
+        waiting = [pair for array in arrays for pair in zip(array, pool.map_array(worker, array), strict=True)]
     except (RuntimeError, NameError, ValueError) as error:
         raise ValueError(f"cannot submit to {cluster}: {error}") from None
     while waiting:

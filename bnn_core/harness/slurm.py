@@ -9,6 +9,7 @@ from typing import Any
 from .._support import names
 
 MINUTES, CORES = 240, 4
+MAX_ARRAY = 1000  # jobs in one array; by default Slurm refuses more than 1,001
 GPU_OPTIONS = ("gpus", "gpus_per_node", "gpus_per_task", "num_gpus")
 SWITCHES = ("exclusive", "stderr_to_stdout", "use_srun")
 TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -58,9 +59,18 @@ def wants_gpu(device: str) -> bool:
     return bool(re.fullmatch(r"auto|cuda(:\d+)?", device))
 
 
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, Mapping):
+        value = list(value.items())
+    return [text for part in value for text in _texts(part)] if isinstance(value, list | tuple) else [str(value)]
+
+
 def request(options: Mapping[str, Any], device: str, jobs: int | None) -> dict[str, Any]:
     """submitit's parameters, without their prefix. A default gives way to any option that asks for the same thing."""
     chosen = {_name(name): value for name, value in options.items()}
+    for name, value in chosen.items():
+        if any(mark in text for text in _texts(value) for mark in "\r\n"):
+            raise ValueError(f"the Slurm option {name} holds a line break; for lines of the script, repeat setup=")
     chosen.setdefault("array_parallelism", jobs or 256)
     chosen["time"] = minutes(chosen.get("time", MINUTES))
     if "cpus_per_gpu" not in chosen:

@@ -1,6 +1,5 @@
 """Whether chains have mixed, judged on their predictions: weights have symmetries that no chain crosses."""
 
-import warnings
 from dataclasses import dataclass
 
 import torch
@@ -26,13 +25,11 @@ class Diagnosis:
 
 
 def diagnose(values: Tensor) -> Diagnosis:
-    """Diagnose predictions of order 1, such as probabilities, of shape (chains, samples, ...), with ArviZ.
+    """Diagnose predictions of order 1, such as probabilities, of shape (chains, samples, ...), by arviz-stats.
 
     A single chain is compared with itself, half against half. A constant quantity gets NaN.
     """
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # ArviZ announces its next version on import
-        import arviz
+    from arviz_stats.base import array_stats
 
     if values.ndim < 2 or values.shape[1] < 8 or not values.numel():
         raise ValueError(f"values must be (chains, samples, ...) with 8 samples or more, got {tuple(values.shape)}")
@@ -42,8 +39,9 @@ def diagnose(values: Tensor) -> Diagnosis:
     if len(flat) == 1:
         flat = flat[0, flat.shape[1] % 2 :].unflatten(0, (2, -1))
     ess, r_hat = torch.full((2, flat.shape[2]), torch.nan, dtype=torch.float64)
-    for i in travelled.amin(0).nonzero()[:, 0]:
-        ess[i], r_hat[i] = float(arviz.ess(flat[..., i].numpy())), float(arviz.rhat(flat[..., i].numpy()))
+    if (moves := travelled.amin(0) > 0).any():
+        moving = flat[..., moves].permute(2, 0, 1).numpy()
+        ess[moves], r_hat[moves] = (torch.tensor(measure(moving)) for measure in (array_stats.ess, array_stats.rhat))
     problems = []
     if (travelled.amax(1) < STILL).any():
         problems.append(f"a chain does not move (no prediction changed by {STILL}): raise the step size")
