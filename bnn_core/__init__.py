@@ -1,12 +1,11 @@
 """Bayesian neural networks in PyTorch. Importing this loads nothing heavier than torch."""
 
-from . import _released  # noqa: F401 (first, so that it sees the other modules load)
-
-# isort: split
 from . import active, attacks, calibration, distill, likelihoods, metrics, mmd, priors, rejection, uncertainty
 from ._support.randomness import seeded
 from .convert import deterministic_parts, standardised, to_bayesian, to_mc_dropout, to_plain
+from .divergence import DivergenceError
 from .ensembles import Ensemble, NetworkSource, SampleBank, stored_bytes
+from .history import History
 from .layers import BayesianConv1d, BayesianConv2d, BayesianConv3d, BayesianLinear, ConstantNoise, MCDropout
 from .likelihoods import probabilities
 from .losses import ELBO, NLL, MMDLoss
@@ -18,8 +17,9 @@ from .prediction import draws, predict, summarize
 from .priors import kl_divergence
 from .sampling import diagnostics
 from .sampling.base import Sampler
-from .sampling.chains import Moments, RunningAverage, Trace, run_chain
+from .sampling.chains import run_chain
 from .sampling.hmc import run_hmc
+from .sampling.observers import Moments, RunningAverage, Trace
 from .sampling.report import MixingWarning
 from .sampling.sghmc import SGHMC
 from .sampling.sgld import SGLD
@@ -27,7 +27,7 @@ from .serving.assessment import assess, assess_probabilities
 from .serving.predictor import Predictor
 from .serving.regressor import Regressor
 from .serving.storage import load, save
-from .training import DivergenceError, History, fit
+from .training import fit
 
 __version__ = "0.1.0"
 __all__ = [

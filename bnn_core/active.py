@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from ._support import batches, checks
+from ._support import batches, checks, intake
 from ._support.randomness import derive, new_seed, seeded
 from .prediction import summarize
 
@@ -31,7 +31,7 @@ def acquire(
     """
     checks.choice("acquisition rule", rule, RULES)
     checks.count("count", count)
-    if count > (rows := batches.check_rows(pool, "the pool")):
+    if count > (rows := batches.check_rows(intake.as_tensors(pool), "the pool")):
         raise ValueError(f"cannot acquire {count} rows from a pool of {rows}")
     seed = new_seed() if seed is None else seed
     with seeded(derive(seed, "ties")):
@@ -93,7 +93,7 @@ def rounds(
     if candidates is not None:
         checks.count("candidates", candidates, least=per_round)
     checks.choice("acquisition rule", rule, RULES)
-    size, rows = batches.check_rows((x, y)), [int(row) for row in labelled]
+    size, rows = batches.check_rows(intake.as_tensors((x, y))), [int(row) for row in labelled]
     if not 0 < len(rows) <= budget <= size:
         raise ValueError(
             f"the budget of {budget} must lie between the {len(rows)} labelled rows and the pool of {size}"

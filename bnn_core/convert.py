@@ -1,6 +1,5 @@
 """From any `nn.Module` to a Bayesian one and back, and from the units of the data to those of a network."""
 
-import copy
 import warnings
 from collections import Counter
 from collections.abc import Iterable
@@ -10,8 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 
-from ._support import batches, checks, models
-from ._support.inputs import COLUMNS, column_names, targets
+from ._support import batches, checks, intake, models
+from ._support.columns import remember_columns
+from ._support.copies import copied
+from ._support.inputs import targets
 from .ensembles import NetworkSource
 from .layers import (
     BayesianConv1d,
@@ -21,8 +22,9 @@ from .layers import (
     BayesianLinear,
     MCDropout,
     Standardised,
+    Width,
 )
-from .posteriors import KINDS, GaussianPosterior, draw_once_per_call, forget_calls
+from .posteriors import KINDS, GaussianPosterior, draw_once_per_call, forget_calls, starting_sigma
 
 # Exact types only: a subclass may compute something else with its weights.
 COUNTERPARTS: dict[type, type[BayesianLayer]] = {
@@ -39,6 +41,7 @@ DROPOUTS: dict[type, tuple[int, ...]] = {
     nn.Dropout2d: (2, 3),
     nn.Dropout3d: (2, 3, 4),
 }
+LARGE_OFFSET = 1e3  # times a column's sd; past it float32 would round away what varies
 
 
 class DeterministicLayersWarning(UserWarning):
@@ -47,7 +50,7 @@ class DeterministicLayersWarning(UserWarning):
 
 def to_bayesian(
     net: nn.Module,
-    init_sigma: float | None = 1e-3,
+    init_sigma: Width = "auto",
     *,
     posterior: str = "weight",
     only: str | Iterable[str] | None = None,
@@ -56,7 +59,8 @@ def to_bayesian(
 ) -> nn.Module:
     """A copy of `net` whose linear and convolutional layers are Bayesian, with `net`'s weights as means.
 
-    `init_sigma` and `posterior` are as in `GaussianPosterior`, and `local` as in `BayesianLinear`. `only`
+    By default a layer's sigma starts at 0.2 / sqrt(the number of converted layers) times the size of its weights.
+    Otherwise `init_sigma` and `posterior` are as in `GaussianPosterior`, and `local` as in `BayesianLinear`. `only`
     names the submodules to convert, such as "fc". With `prior_mean`, every prior is centred on `net`'s
     weights and not on zero. Shared layers and tied weights stay shared, and frozen weights stay as they are.
     A warning names the trainable layers that could not be converted; `deterministic_parts` gives the full list.
@@ -64,16 +68,19 @@ def to_bayesian(
     checks.choice("posterior", posterior, KINDS)
     if any(nn.parameter.is_lazy(p) for p in net.parameters()):
         raise ValueError("the network has lazy layers with no weights yet: run it on one batch first")
-    model = copy.deepcopy(net)
+    model = copied(net)
     chosen = _chosen(model, only)
     wanted = {p for module in chosen for p in module.parameters(recurse=False) if p.requires_grad}
     uses = Counter(p for _, p in model.named_parameters(remove_duplicate=False))
     made = {q.mu: q for q in model.modules() if isinstance(q, GaussianPosterior)}
-    for layer in [module for module in model.modules() if _convertible(module)]:
+    layers: list[Any] = [module for module in model.modules() if _convertible(module)]
+    depth = max(1, sum(layer in chosen and layer.weight.requires_grad for layer in layers))
+    for layer in layers:
+        sigma = starting_sigma(layer.weight, posterior, depth) if init_sigma == "auto" else init_sigma
         for name, mu in list(layer.named_parameters(recurse=False)):
             if mu in wanted:
                 if mu not in made:
-                    made[mu] = GaussianPosterior(mu, posterior, init_sigma, anchor=prior_mean)
+                    made[mu] = GaussianPosterior(mu, posterior, sigma, anchor=prior_mean)
                 attach(layer, name, made[mu], local=local and uses[mu] == 1)
     if not made:
         raise ValueError("nothing to convert: there is no trainable Linear or Conv1d/2d/3d layer")
@@ -106,7 +113,7 @@ def to_mc_dropout(net: nn.Module, *, only: str | Iterable[str] | None = None) ->
     the positions of a sequence share that mask too: otherwise a row's answer would depend on its padding. Dropout
     that is no layer, such as `functional.dropout` or that inside fused attention, stays off.
     """
-    model = copy.deepcopy(net)
+    model = copied(net)
     layers = [module for module in _chosen(model, only) if type(module) in DROPOUTS and module.p]
     if not layers:
         raise ValueError("nothing to convert: there is no nn.Dropout layer with p > 0; try bnn.fit_laplace")
@@ -138,7 +145,7 @@ def to_plain(model: nn.Module) -> nn.Module:
     """
     if isinstance(model, NetworkSource):
         return to_plain(model.at_mean())
-    plain = copy.deepcopy(model)
+    plain = copied(model)
     dropouts = {shared: kind for kind, shared in DROPOUTS.items()}
     layer: Any
     for layer in list(plain.modules()):
@@ -170,11 +177,11 @@ def standardised(net: nn.Module, data: Any, *, feature_dim: int = 1) -> Standard
     """
     if isinstance(net, NetworkSource):
         raise TypeError(f"standardise a network before it is trained or sampled, and not a {type(net).__name__}")
-    found = [data] if batches.in_memory(data) else list(batches.loader(data))
-    pairs = [batches.split(batch) if batches.has_targets(batch) else (batch, None) for batch in found]
+    found = [data] if intake.in_memory(data) else list(intake.loader(data))
+    pairs = [intake.split(batch) if intake.has_targets(batch) else (batch, None) for batch in found]
     if not pairs or any(len(batches.tensors(x)) != 1 for x, _ in pairs):
         raise ValueError("standardised needs rows of one array of inputs, as x or (x, y)")
-    x = torch.cat([batches.tensors(batches.as_tensors(x, torch.float64))[0] for x, _ in pairs])
+    x = torch.cat([batches.tensors(intake.as_tensors(x, torch.float64))[0] for x, _ in pairs])
     y = None if pairs[0][1] is None else torch.cat([targets(y, torch.float64) for _, y in pairs])
     batches.check_rows((x, y))
     if x.ndim < 2 or (y is not None and y.ndim > 2):
@@ -182,11 +189,15 @@ def standardised(net: nn.Module, data: Any, *, feature_dim: int = 1) -> Standard
     others = [dim for dim in range(x.ndim) if dim != feature_dim % x.ndim]
     scales = {"x": _centre_and_scale(x, others)} | ({} if y is None else {"y": _centre_and_scale(y, [0])})
     model = Standardised(net, scales["x"][0].shape, None if y is None else y.shape[1:])
+    offset = {name: bool((mean.abs() > LARGE_OFFSET * sd).any()) for name, (mean, sd) in scales.items()}
+    offset["x"] |= offset.get("y", False)  # the type of `x_mean` is the one in which all data are read
+    if offset["x"] and batches.device_of(net).type == "mps":
+        raise ValueError("a column's mean is over 1,000 times its sd, and this device has no float64: centre it first")
     for name, (mean, sd) in scales.items():
-        model.get_buffer(f"{name}_mean").copy_(mean.to(models.float_type(model)))
-        model.get_buffer(f"{name}_sd").copy_(sd.to(models.float_type(model)))
-    if columns := column_names(*pairs[0]):
-        vars(model)[COLUMNS] = columns
+        dtype = torch.float64 if offset[name] else models.float_type(model)
+        for part, values in (("mean", mean), ("sd", sd)):
+            setattr(model, f"{name}_{part}", values.to(dtype).to(batches.device_of(net)))
+    remember_columns(model, *pairs[0])
     return model
 
 
@@ -222,6 +233,7 @@ def _chosen(model: nn.Module, only: str | Iterable[str] | None) -> set[nn.Module
     named = dict(model.named_modules(remove_duplicate=False))
     chosen: set[nn.Module] = set()
     for name in [only] if isinstance(only, str) else only:
+        name = name.replace("_orig_mod.", "")  # the copy is not compiled
         if name not in named:
             layers = [key for key, module in named.items() if _convertible(module)]
             raise ValueError(f"the network has no submodule {name!r}; its last layers are {layers[-8:]}")

@@ -1,6 +1,5 @@
 """Posteriors that are collections of networks."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from itertools import chain
@@ -10,8 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from ._support import checks
+from ._support.copies import copied
+from ._support.randomness import CPU
+from ._support.scope import generator
 from ._support.state import new_network
 
+MAX_BANK_BYTES, LEAST_KEPT = 2**29, 20  # at which a bank that was given no thinning starts to thin itself
 SAVED_KINDS: dict[str, type["NetworkSource"]] = {}
 
 
@@ -60,7 +63,12 @@ class NetworkSource(nn.Module, ABC):
 
 
 class Ensemble(NetworkSource, saved_as="ensemble"):
-    """Networks of equal weight. Fewer samples than members take evenly spaced ones; more repeat them evenly."""
+    """Networks of equal weight. More samples than members repeat them evenly.
+
+    Fewer take one member from each of as many equal stretches: chosen by the seed, or with `last_of_each` the last.
+    """
+
+    last_of_each = False
 
     def __init__(self, members: Iterable[nn.Module] = ()) -> None:
         super().__init__()
@@ -75,7 +83,11 @@ class Ensemble(NetworkSource, saved_as="ensemble"):
         return len(self)
 
     def network(self, draw: int, samples: int) -> nn.Module:
-        return self.members[((draw + 1) * self.default_samples() - 1) // samples]
+        size = self.default_samples()
+        place = (draw + 1) * size - 1
+        if samples < size and not self.last_of_each:
+            place -= int(torch.randint(size, (), device=CPU, generator=generator(CPU)))
+        return self.members[place // samples]
 
     def describe(self) -> dict[str, Any]:
         return {"members": list(self.members)}
@@ -85,31 +97,40 @@ class SampleBank(Ensemble, saved_as="bank"):
     """Copies of a network along a chain, each with its own buffers (such as BatchNorm's statistics).
 
     Of the steps that it observes it skips the first `burn_in`, then keeps every `thin`-th. With a `capacity`
-    the oldest sample makes room for the newest.
+    the oldest sample makes room for the newest. With neither it keeps all until it has 512 MiB and 20 samples, and
+    then drops every second one whenever it is full, so that they stay evenly spread over the chain.
     """
 
-    def __init__(self, *, burn_in: int = 0, thin: int = 1, capacity: int | None = None) -> None:
+    def __init__(self, *, burn_in: int = 0, thin: int | None = None, capacity: int | None = None) -> None:
         super().__init__()
         checks.count("burn_in", burn_in, least=0)
-        checks.count("thin", thin)
+        checks.count("thin", 1 if thin is None else thin)
         if capacity is not None:
             checks.count("capacity", capacity)
-        self.burn_in, self.thin, self.capacity, self.seen = burn_in, thin, capacity, 0
+        self.burn_in, self.thin, self.capacity, self.seen = burn_in, thin or 1, capacity, 0
+        self.thins_itself = thin is None and capacity is None
 
     def add(self, net: nn.Module) -> None:
         """Keep a copy of `net` as it is now."""
-        self.members.append(copy.deepcopy(net))
+        self.members.append(copied(net))
         if self.capacity is not None and len(self) > self.capacity:
             del self.members[0]
 
     def observe(self, net: nn.Module, x: Any = None, y: Tensor | None = None) -> None:
         """Count one step of the chain, and keep it if it is due."""
         self.seen += 1
-        if self.seen > self.burn_in and (self.seen - self.burn_in) % self.thin == 0:
+        steps, thin = self.seen - self.burn_in, self.thin
+        if self.thins_itself and steps > LEAST_KEPT:
+            room = max(LEAST_KEPT, MAX_BANK_BYTES // max(1, stored_bytes(net)))
+            while steps // thin > room:
+                thin *= 2
+            if len(self) >= room > steps // thin:
+                self.members = nn.ModuleList(list(self.members)[1::2])
+        if steps > 0 and steps % thin == 0:
             self.add(net)
 
     def describe(self) -> dict[str, Any]:
-        options = {"burn_in": self.burn_in, "thin": self.thin, "capacity": self.capacity}
+        options = {"burn_in": self.burn_in, "thin": None if self.thins_itself else self.thin, "capacity": self.capacity}
         return {"options": options, "seen": self.seen, **super().describe()}
 
     @classmethod

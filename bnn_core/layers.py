@@ -2,35 +2,38 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout
 
 from ._fast.products import linear
-from ._support import batches, checks, models
-from ._support.randomness import standard_normal
+from ._support import batches, calls, checks, models
+from ._support.randomness import CPU, standard_normal
 from ._support.scope import generator
 from .likelihoods import mean_and_log_sd
-from .posteriors import VARIANCE_FLOOR, GaussianPosterior, Stochastic, posterior_mean
+from .posteriors import VARIANCE_FLOOR, GaussianPosterior, Stochastic, posterior_mean, starting_sigma
+
+Width = float | Literal["auto"] | None
 
 
 class BayesianLayer(nn.Module):
     """Put before a torch layer among the bases, this moves its parameters into posteriors.
 
     The trainable tensors are `weight_posterior.mu` and `.rho`, and likewise for the bias. The arguments are
-    the torch layer's, and `posterior` and `init_sigma` as in `GaussianPosterior`. Means start as He et al.
-    prescribe. Since `weight` is a draw, set or initialise it inside `posterior_mean`, where it is the mean itself.
+    the torch layer's, and `posterior` and `init_sigma` as in `to_bayesian`. Means start as He et al. prescribe.
+    Since `weight` is a draw, set or initialise it inside `posterior_mean`, where it is the mean itself.
     """
 
     weight_posterior: GaussianPosterior
     bias_posterior: GaussianPosterior
 
-    def __init__(self, *args: Any, posterior: str = "weight", init_sigma: float | None = None, **kwargs: Any):
+    def __init__(self, *args: Any, posterior: str = "weight", init_sigma: Width = "auto", **kwargs: Any):
         super().__init__(*args, **kwargs)
+        sigma = starting_sigma(self.weight, posterior, depth=4) if init_sigma == "auto" else init_sigma
         for name, parameter in list(self.named_parameters()):
-            self.adopt(name, GaussianPosterior(parameter, posterior, init_sigma))
+            self.adopt(name, GaussianPosterior(parameter, posterior, sigma))
 
     def adopt(self, name: str, posterior: GaussianPosterior) -> None:
         """Replace the plain parameter `name` by `posterior`."""
@@ -115,10 +118,10 @@ class MCDropout(Stochastic):
         shape = [1 if dim in self.shared else size for dim, size in enumerate(x.shape)]
         if mode != "fixed":
             return x * dropout(x.new_ones(shape), self.p) if self.shared else dropout(x, self.p)
-        mask, source = x.new_ones(shape[1:][-1:] if self.sequences else shape[1:]), generator(x.device)
-        if source is None or not self.p:
-            return x * dropout(mask, self.p)
-        return x * mask.bernoulli_(1 - self.p, generator=source).div_(1 - self.p)  # `dropout` takes no generator
+        mask = torch.ones(shape[1:][-1:] if self.sequences else shape[1:], dtype=x.dtype, device=CPU)
+        if self.p:  # on the CPU, so that a seed gives the same mask on every device
+            mask.bernoulli_(1 - self.p, generator=generator(CPU)).div_(1 - self.p)
+        return x * mask.to(x.device)
 
     def extra_repr(self) -> str:
         return f"p={self.p}"
@@ -152,6 +155,7 @@ class Standardised(nn.Module):
 
     It gives `net` (x - x_mean) / x_sd. If it has targets, it turns the net's (m, log s) into
     (y_mean + y_sd m, log s + log y_sd). The four are buffers, in the shapes `x_shape` and `y_shape` of one row.
+    Where an offset would not survive float32 they are float64, and so are the outputs for such targets.
     """
 
     x_mean: Tensor
@@ -178,7 +182,7 @@ class Standardised(nn.Module):
                 f"the scaling is for rows of shape {tuple(row)}, but the batch has shape {tuple(x.shape)}; "
                 "pass a single row as x[None]"
             )
-        outputs = batches.call(self.net, (x - self.x_mean) / self.x_sd)
+        outputs = calls.call(self.net, (x - self.x_mean) / self.x_sd)
         if self.y_mean is None or self.y_sd is None:
             return outputs
         mean, log_sd = mean_and_log_sd(outputs)

@@ -1,16 +1,15 @@
 """Likelihoods: what a model's outputs say about the targets."""
 
 import math
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, distributions
+from torch import Tensor, distributions, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from ._support import checks, inputs
+from ._support import checks, inputs, models
 from .priors import LOG_SQRT_2PI
 
 
@@ -64,13 +63,13 @@ def class_logits(outputs: Tensor) -> Tensor:
 def probabilities(outputs: Tensor, *, temperature: float = 1.0, class_dim: int | None = None) -> Tensor:
     """Softmax over the dimension `class_dim` of `outputs`, by default the last. A single logit gives two classes.
 
-    For the draws of a segmentation model, (samples, rows, classes, height, width), that is `class_dim=2`.
+    Past three dimensions it must be given. For the draws of a segmentation model, (samples, rows, classes, height,
+    width), it is `class_dim=2`.
     """
     checks.positive("temperature", temperature)
     outputs = inputs.tensor(outputs)
     if class_dim is None and outputs.ndim > 3:
-        message = f"taking the last dimension of {tuple(outputs.shape)} for the classes; say which with class_dim="
-        warnings.warn(message, stacklevel=2)
+        raise ValueError(f"which dimension of {tuple(outputs.shape)} holds the classes? Say so with class_dim=")
     class_dim = -1 if class_dim is None else class_dim
     outputs = outputs.movedim(class_dim, -1)
     probs = (class_logits(outputs) / temperature).softmax(-1)
@@ -408,8 +407,10 @@ class Function(Likelihood):
 categorical, bernoulli, gaussian = Categorical(), Bernoulli(), Gaussian()
 
 
-def resolve(likelihood: LikelihoodLike) -> Likelihood:
-    """The likelihood that a name, a function or a `Likelihood` stands for."""
+def resolve(likelihood: LikelihoodLike | None, model: nn.Module | None = None) -> Likelihood:
+    """What a name, a function or a `Likelihood` stands for. None is Gaussian if `model` is a regression."""
+    if likelihood is None:
+        return gaussian if model is not None and models.is_regression(model) else categorical
     if callable(likelihood):
         return likelihood if isinstance(likelihood, Likelihood) else Function(likelihood)
     named = {"categorical": categorical, "bernoulli": bernoulli, "gaussian": gaussian}

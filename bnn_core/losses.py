@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from . import likelihoods, mmd
+from . import mmd
 from ._support import checks
-from ._support.batches import call
+from ._support.calls import call
+from ._support.feed import Count
 from ._support.inputs import targets
-from .likelihoods import LikelihoodLike
-from .posteriors import one_draw
-from .priors import Prior, kl_divergence
+from .likelihoods import LikelihoodLike, resolve
+from .posteriors import GaussianPosterior, one_draw
+from .priors import FanIn, Prior, kl_divergence
 
 SCHEDULES = ("uniform", "geometric")
 # A geometric share that multiplies the penalty by less than this, the square of float32's rounding error,
@@ -32,12 +33,13 @@ class NLL:
     """The batch's mean negative log-likelihood, with no penalty, averaged over `draws` draws.
 
     `likelihood` is "categorical", "bernoulli" (multi-label), "gaussian", a `Likelihood`, or a function
-    (outputs, targets) -> each row's NLL.
+    (outputs, targets) -> each row's NLL. By default a model with a `ConstantNoise`, or one that `standardised` gave
+    targets, is Gaussian, and any other is categorical.
     """
 
-    def __init__(self, likelihood: LikelihoodLike = "categorical", *, draws: int = 1) -> None:
+    def __init__(self, likelihood: LikelihoodLike | None = None, *, draws: int = 1) -> None:
         checks.count("draws", draws)
-        self.likelihood, self.draws = likelihoods.resolve(likelihood), draws
+        self.likelihood, self.draws = None if likelihood is None else resolve(likelihood), draws
 
     def __call__(self, model: nn.Module, x: Any, y: Tensor, *, batch: tuple[int, int] | None = None) -> Tensor:
         losses = []
@@ -48,34 +50,42 @@ class NLL:
 
     def loss(self, model: nn.Module, x: Any, y: Tensor, batch: tuple[int, int] | None) -> Tensor:
         """The loss of one draw."""
-        return likelihoods.resolve(self.likelihood).batch_mean(call(model, x), targets(y))
+        return resolve(self.likelihood, model).batch_mean(call(model, x), targets(y))
 
 
 class Penalised(NLL, ABC):
-    """mean NLL + weight * B * pi_i * penalty / N, on batch i of B with N = `num_data` training rows."""
+    """mean NLL + weight * B * pi_i * penalty / N, on batch i of B, with the shares pi_i of the `schedule`.
+
+    N is `num_data`, the number of training rows. `fit` counts them, so give it only for a loop of your own.
+    """
 
     negligible = NEGLIGIBLE
 
     def __init__(
         self,
-        num_data: int,
+        num_data: int | None = None,
         *,
-        likelihood: LikelihoodLike = "categorical",
+        likelihood: LikelihoodLike | None = None,
         weight: float = 1.0,
         schedule: str = "uniform",
         draws: int = 1,
     ) -> None:
         super().__init__(likelihood, draws=draws)
-        checks.count("num_data", num_data)
+        checks.count("num_data", 1 if num_data is None else num_data)
         checks.positive("weight", weight, or_zero=True)
         checks.choice("schedule", schedule, SCHEDULES)
-        self.num_data, self.weight, self.schedule = num_data, weight, schedule
+        self.num_data, self._stated, self.weight, self.schedule = num_data, num_data, weight, schedule
+
+    def count_rows(self, count: Count) -> None:
+        self.num_data = count(self._stated)
 
     @abstractmethod
     def penalty(self, model: nn.Module) -> Tensor:
         """How far the posterior is from the prior."""
 
     def loss(self, model: nn.Module, x: Any, y: Tensor, batch: tuple[int, int] | None) -> Tensor:
+        if self.num_data is None:
+            raise ValueError("outside fit and run_chain, an objective needs num_data: the number of training rows")
         coefficient = self.weight / self.num_data
         if self.schedule == "geometric":
             if batch is None:
@@ -88,13 +98,19 @@ class Penalised(NLL, ABC):
 
 
 class ELBO(Penalised):
-    """Bayes by Backprop: the negative evidence lower bound per row. The penalty is KL[q || prior].
+    """Bayes by Backprop: the negative evidence lower bound per row. `Penalised` by KL[q || prior]."""
 
-    Takes `likelihood`, `weight`, `schedule` and `draws` as `Penalised` does.
-    """
-
-    def __init__(self, prior: Prior, num_data: int, **options: Any) -> None:
-        super().__init__(num_data, **options)
+    def __init__(
+        self,
+        prior: Prior,
+        num_data: int | None = None,
+        *,
+        likelihood: LikelihoodLike | None = None,
+        weight: float = 1.0,
+        schedule: str = "uniform",
+        draws: int = 1,
+    ) -> None:
+        super().__init__(num_data, likelihood=likelihood, weight=weight, schedule=schedule, draws=draws)
         self.prior = _a_prior(prior)
         prior.require_finite_kl()
 
@@ -103,9 +119,9 @@ class ELBO(Penalised):
 
 
 class MMDLoss(Penalised):
-    """Algorithm 1 of Pomponi et al.: the penalty is the clamped squared MMD to a draw of the prior.
+    """Algorithm 1 of Pomponi et al.: `Penalised` by the clamped squared MMD to a draw of the prior.
 
-    `kernel` (the paper's RBF by default), `points` and `unbiased` go to `mmd.penalty`; the rest to `Penalised`.
+    `kernel` (the paper's RBF by default), `points` and `unbiased` go to `mmd.penalty`.
     """
 
     negligible = 2.0**-32  # a kernel bounds this penalty's gradient, whereas a narrow prior makes the KL's huge
@@ -113,20 +129,28 @@ class MMDLoss(Penalised):
     def __init__(
         self,
         prior: Prior,
-        num_data: int,
+        num_data: int | None = None,
         *,
         kernel: mmd.Kernel | None = None,
         points: str = "units",
         unbiased: bool = True,
-        **options: Any,
+        likelihood: LikelihoodLike | None = None,
+        weight: float = 1.0,
+        schedule: str = "uniform",
+        draws: int = 1,
     ) -> None:
-        super().__init__(num_data, **options)
+        super().__init__(num_data, likelihood=likelihood, weight=weight, schedule=schedule, draws=draws)
         checks.choice("points", points, mmd.POINTS)
         self.prior, self.kernel = _a_prior(prior), kernel or mmd.RBF()
         self.points, self.unbiased = points, unbiased
 
     def penalty(self, model: nn.Module) -> Tensor:
         return mmd.penalty(model, self.prior, self.kernel, points=self.points, unbiased=self.unbiased)
+
+
+def default_objective(model: nn.Module) -> NLL:
+    """With no penalty a Bayesian layer would learn to be a plain one, so it gets the ELBO."""
+    return ELBO(FanIn(8)) if any(isinstance(module, GaussianPosterior) for module in model.modules()) else NLL()
 
 
 def _a_prior(prior: Prior) -> Prior:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from . import likelihoods
 from ._support import checks
+from ._support.inputs import on_arrays, tensor
 
 
 def _checked(probs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -16,17 +17,20 @@ def _checked(probs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return probs.detach().cpu(), y.long()
 
 
+@on_arrays
 def accuracy(probs: Tensor, y: Tensor) -> float:
     probs, y = _checked(probs, y)
     return float((probs.argmax(1) == y).double().mean())
 
 
+@on_arrays
 def nll(probs: Tensor, y: Tensor) -> float:
     """Mean -log p(y) in nats. A probability that underflowed counts as its dtype's smallest normal number."""
     probs, y = _checked(probs, y)
     return float(-probs.gather(1, y[:, None]).double().clamp(min=torch.finfo(probs.dtype).tiny).log().mean())
 
 
+@on_arrays
 def brier(probs: Tensor, y: Tensor) -> float:
     """Mean squared distance from the one-hot label, between 0 and 2."""
     probs, y = _checked(probs, y)
@@ -41,12 +45,14 @@ def _paired(p: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
     return p.detach().cpu().double(), q.detach().cpu().double()
 
 
+@on_arrays
 def agreement(p: Tensor, q: Tensor) -> float:
     """The share of rows on which two predictions have the same top class. Of tied classes the first counts."""
     p, q = _paired(p, q)
     return float((p.argmax(1) == q.argmax(1)).double().mean())
 
 
+@on_arrays
 def total_variation(p: Tensor, q: Tensor) -> float:
     """Half the L1 distance between two predictions, averaged over rows: 0 if they are equal, and 1 if disjoint."""
     p, q = _paired(p, q)
@@ -61,6 +67,7 @@ class Reliability(NamedTuple):
     accuracy: Tensor
 
 
+@on_arrays
 def reliability(probs: Tensor, y: Tensor, bins: int = 15) -> Reliability:
     """Eq. 17 of Pomponi et al.: bin m of M holds the confidences in ((m - 1) / M, m / M]."""
     checks.count("bins", bins)
@@ -73,6 +80,7 @@ def reliability(probs: Tensor, y: Tensor, bins: int = 15) -> Reliability:
     return Reliability(counts, *means)
 
 
+@on_arrays
 def ece(probs: Tensor, y: Tensor, bins: int = 15) -> float:
     """Expected calibration error (Eq. 18): the gap between accuracy and confidence, weighted over bins."""
     counts, confidence, right = reliability(probs, y, bins)
@@ -81,7 +89,7 @@ def ece(probs: Tensor, y: Tensor, bins: int = 15) -> float:
 
 def as_scores(scores: Tensor, name: str = "scores") -> Tensor:
     """One float64 uncertainty per row, on the CPU. Infinities are allowed, since `log_bcu` gives them."""
-    scores = scores.detach().cpu().double() if isinstance(scores, Tensor) else torch.tensor(scores, dtype=torch.float64)
+    scores = tensor(scores, torch.float64).detach().cpu().double()
     checks.shape(name, scores, "rows")
     if scores.isnan().any():
         raise ValueError(f"{name} must not contain NaN")
@@ -120,6 +128,7 @@ def risk_coverage(scores: Tensor, correct: Tensor) -> RiskCoverage:
     return RiskCoverage(thresholds, accepted.double() / len(scores), errors / accepted)
 
 
+@on_arrays
 def predictive_nll(outputs: Tensor, y: Tensor, likelihood: likelihoods.LikelihoodLike = "categorical") -> float:
     """Mean -log of the likelihood averaged over draws, from raw outputs (samples, rows, ...)."""
     return likelihoods.Likelihood.scores(likelihoods.resolve(likelihood), outputs, y)["nll"]
@@ -135,14 +144,21 @@ def _regression(outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return y.cpu().reshape(mean.shape[1:]) - mean, log_sd.exp()
 
 
+@on_arrays
 def rmse(outputs: Tensor, y: Tensor) -> float:
     """Root mean squared error of the predictive mean, from a regression's outputs (samples, rows, 2)."""
     return float(_regression(outputs, y)[0].mean(0).square().mean().sqrt())
 
 
+@on_arrays
 def interval_coverage(outputs: Tensor, y: Tensor, level: float = 0.9) -> float:
     """The share of targets inside the central interval of the predictive mixture, noise included."""
     checks.fraction("level", level)
+    return float(((quantiles(outputs, y) - 0.5).abs() <= level / 2).double().mean())
+
+
+@on_arrays
+def quantiles(outputs: Tensor, y: Tensor) -> Tensor:
+    """The share of the predictive mixture that lies under each target, (rows, targets)."""
     residuals, sd = _regression(outputs, y)
-    quantile = torch.special.ndtr(residuals / sd).mean(0)
-    return float(((quantile - 0.5).abs() <= level / 2).double().mean())
+    return torch.special.ndtr(residuals / sd).mean(0)

@@ -13,7 +13,7 @@ from ._fast import private
 from ._fast.guard import shortcut
 from ._fast.reparameterisation import fused_draw
 from ._support import checks, models
-from ._support.randomness import standard_normal
+from ._support.randomness import portable_normal, standard_normal
 from ._support.scope import SCOPE, scoped
 
 KINDS = ("weight", "neuron")
@@ -26,6 +26,13 @@ def reparameterise(mu: Tensor, rho: Tensor, eps: Tensor) -> tuple[Tensor, Tensor
     """The draw w = mu + sigma * eps, and its standard deviation sigma."""
     sigma = softplus(rho)
     return (sigma * eps).add_(mu), sigma
+
+
+def starting_sigma(weight: Tensor, kind: str, depth: int) -> float:
+    """The width at which `depth` Bayesian layers in a row together add a fifth to the size of their outputs."""
+    share, fresh = 0.2 / math.sqrt(depth), weight.shape[1:].numel() ** -0.5
+    size = 0.0 if weight.is_meta else float(weight.detach().float().square().mean().sqrt())
+    return share if kind == "neuron" else share * min(size or fresh, fresh)
 
 
 class Stochastic(nn.Module):
@@ -105,7 +112,7 @@ class GaussianPosterior(Stochastic):
         if ("w", tracked) not in memo:
             mu = self.mu
             if "eps" not in memo:
-                memo["eps"] = standard_normal(_precise(mu))
+                memo["eps"] = (portable_normal if self.mode == "fixed" else standard_normal)(_precise(mu))
             if self.kind == "neuron":
                 w = (self.sigma * memo["eps"]).add_(mu)
             else:

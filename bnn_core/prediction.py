@@ -1,5 +1,6 @@
 """The one prediction path. A draw is one network, which every row sees whatever the batch size."""
 
+import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ._fast import trunk
-from ._support import batches, checks, models
+from ._support import batches, calls, checks, intake, models
 from ._support.randomness import GLOBAL_LOCK, borrowed_generator, derive, new_seed, own_generator
 from ._support.sharing import evaluating, is_foreign, seeded_call
 from .ensembles import NetworkSource
@@ -18,6 +19,7 @@ from .posteriors import fixed_draw, sources
 from .uncertainty import Summary
 
 MAX_OUTPUT_BYTES = 2**31  # that `predict` will hold at once
+PROBE_FROM = 16  # batches
 BLOCK_OF_DRAW, BLOCK_OF_DRAWS = 2**21, 2**25  # outputs at which a block ends: in one draw, and in all
 
 
@@ -83,7 +85,7 @@ def draws(
     model: nn.Module, x: Any, samples: int | None = None, batch_size: int = 512, seed: int | None = None
 ) -> Iterator[Tensor]:
     """The draws of `predict`, one (rows, ...) at a time."""
-    seeds, inputs = draw_seeds(model, samples, seed), batches.inputs_of(x, batch_size, model=model)
+    seeds, inputs = draw_seeds(model, samples, seed), intake.inputs_of(x, batch_size, model=model)
     device = batches.tensors(inputs[0])[0].device
     model, inputs = _varying_part(model, inputs, len(seeds))
     for draw in range(len(seeds)):
@@ -138,17 +140,26 @@ def predict(
     memory). A model that returns (rows,) gives (samples, rows, 1). Modes, buffers and, given a seed, torch's random
     state are left as they were. Past 2 GiB of outputs it refuses: use `summarize` or `draws`, which stream.
     """
-    samples = len(draw_seeds(model, samples, 0))
-    for draw, outputs in enumerate(draws(model, x, samples, batch_size, seed)):
+    seeds, inputs = draw_seeds(model, samples, seed), intake.inputs_of(x, batch_size, model=model)
+    rows, device = sum(map(batches.row_count, inputs)), batches.tensors(inputs[0])[0].device
+    if len(inputs) > PROBE_FROM:  # one batch tells the size, before the work is done
+        _require_room(len(seeds), rows, _one_draw(model, inputs[:1], 0, seeds))
+    model, inputs = _varying_part(model, inputs, len(seeds))
+    for draw in range(len(seeds)):
+        outputs = _one_draw(model, inputs, draw, seeds)
         if draw == 0:
-            if samples * outputs.nbytes > MAX_OUTPUT_BYTES:
-                raise ValueError(
-                    f"{samples} draws of shape {tuple(outputs.shape)} need {samples * outputs.nbytes / 2**30:.1f} "
-                    "GiB, and the limit is 2; bnn.summarize and bnn.draws hold one draw at a time"
-                )
-            result = outputs.new_empty((samples, *outputs.shape))
-        result[draw] = outputs
+            _require_room(len(seeds), len(outputs), outputs)
+            result = outputs.new_empty((len(seeds), *outputs.shape), device=device)
+        result[draw] = outputs.to(device)
     return result
+
+
+def _require_room(samples: int, rows: int, some: Tensor) -> None:
+    if (needed := samples * rows * some[0].nbytes) > MAX_OUTPUT_BYTES:
+        raise ValueError(
+            f"{samples} draws of shape {(rows, *some.shape[1:])} need {needed / 2**30:.1f} GiB, and the limit is 2; "
+            "bnn.summarize and bnn.draws hold one draw at a time"
+        )
 
 
 def summarize(
@@ -160,14 +171,30 @@ def summarize(
     *,
     temperature: float = 1.0,
 ) -> Summary:
-    """A classifier's mean probabilities and uncertainties over the draws of `predict`, one draw at a time."""
-    summary = Summary()
-    for outputs in draws(model, x, samples, batch_size, seed):
-        if not summary.samples:
-            models.require_classifier(model)
-            require_one_label(outputs)
-        summary.update(probabilities(outputs.cpu().double(), temperature=temperature))
-    return summary
+    """A classifier's mean probabilities and uncertainties over the draws of `predict`, a few rows at a time."""
+    seeds, inputs = draw_seeds(model, samples, seed), intake.inputs_of(x, batch_size, model=model)
+
+    def summaries() -> Iterator[Summary]:
+        for block in logit_blocks(model, inputs, seeds):
+            summary = Summary()
+            for logits in block.draws:
+                require_one_label(logits[0])
+                summary.extend(probabilities(logits.cpu().double(), temperature=temperature))
+            yield summary
+
+    return Summary.joined(summaries(), sum(map(batches.row_count, inputs)))
+
+
+def logit_blocks(
+    model: nn.Module, inputs: batches.Batched, seeds: list[int], *, shortcut: Shortcut | None = None
+) -> Iterator[Block]:
+    """`blocks` of a model that must give logits."""
+    models.require_classifier(model)
+    for block in blocks(model, inputs, seeds, shortcut=shortcut):
+        first = next(block.draws)
+        if not block.batches.start:
+            calls.require_logits(first, lambda: _one_draw(model, inputs[:1], 0, seeds))
+        yield Block(block.batches, itertools.chain([first], block.draws))
 
 
 def require_one_label(outputs: Tensor) -> None:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NoReturn
+from typing import Any, ClassVar, NoReturn, Self
 
 import torch
 from torch import Tensor, nn
@@ -45,11 +45,23 @@ class Prior(ABC):
         """Raise `InfiniteKL` if no Gaussian has a finite divergence to this prior."""
 
 
+class _OneWidth(Prior, ABC):
+    """Refuses the two arguments, a centre and a width, that other libraries' distributions take."""
+
+    width: ClassVar[str]
+
+    def __new__(cls, *args: Any, **named: Any) -> Self:
+        if cls.__module__ == __name__ and (len(args) + len(named) > 1 or named.keys() - {"scale", "bound"}):
+            raise TypeError(f"{cls.__name__} is centred on 0, and takes only {cls.width}, as in {cls.__name__}(0.1)")
+        return super().__new__(cls)
+
+
 @dataclass(frozen=True)
-class Normal(Prior):
+class Normal(_OneWidth):
     """N(0, scale^2): `scale` is a standard deviation."""
 
     scale: float = 1.0
+    width = "the sd"
 
     def __post_init__(self) -> None:
         checks.positive("the prior's scale", self.scale)
@@ -96,10 +108,11 @@ class FanIn(Prior):
 
 
 @dataclass(frozen=True)
-class Laplace(Prior):
+class Laplace(_OneWidth):
     """The density `exp(-|w| / scale) / (2 scale)`."""
 
     scale: float = 1.0
+    width = "the scale"
 
     def __post_init__(self) -> None:
         checks.positive("the prior's scale", self.scale)
@@ -119,10 +132,11 @@ class Laplace(Prior):
 
 
 @dataclass(frozen=True)
-class Uniform(Prior):
+class Uniform(_OneWidth):
     """U(-bound, bound). It serves MMD, which only samples it, but not the ELBO."""
 
     bound: float = 1.0
+    width = "the bound"
 
     def __post_init__(self) -> None:
         checks.positive("the prior's scale (bound)", self.bound)

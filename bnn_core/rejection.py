@@ -74,6 +74,16 @@ def risk_threshold(scores: Tensor, correct: Tensor, max_error: float = 0.02, con
     return float(curve.thresholds[index][bounds <= max_error].max())
 
 
+def _untied(scores: Tensor, threshold: float, share: float) -> float:
+    """`threshold`, unless so many rows tie at it that it accepts far more than that `share`."""
+    if (accepted := int((as_scores(scores) <= threshold).sum())) > (share + 0.1) * len(scores) + 2:
+        raise ValueError(
+            f"the measure cannot rank these rows: so many have the same score that {accepted / len(scores):.0%} would "
+            "be accepted. A plain network's mutual information is always 0: use measure='predictive_entropy'"
+        )
+    return threshold
+
+
 @dataclass(frozen=True)
 class Rule(ABC):
     """How a `Predictor` chooses its threshold."""
@@ -92,6 +102,8 @@ class Quartile(Rule):
     def fit(self, scores: Tensor, correct: Tensor) -> float:
         if not correct.any():
             raise ValueError("the quartile rule needs correctly classified rows, and there are none")
+        if len(scores) > 2 and scores.amin() == scores.amax():
+            _untied(scores, math.inf, 0)
         return quartile_threshold(scores[correct], self.gamma)
 
 
@@ -102,7 +114,7 @@ class Coverage(Rule):
     coverage: float = 0.9
 
     def fit(self, scores: Tensor, correct: Tensor) -> float:
-        return coverage_threshold(scores, self.coverage)
+        return _untied(scores, coverage_threshold(scores, self.coverage), self.coverage)
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,14 @@ Equation numbers are those of Pomponi et al.
 """
 
 import math
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
 from torch.special import entr
 
 from ._support import checks
+from ._support.inputs import on_arrays
 from ._support.state import Stateful
 from .likelihoods import mean_and_log_sd
 
@@ -17,24 +19,28 @@ AXES = ("samples", "rows", "classes")
 MAX_COVARIANCE_ENTRIES = 2**28  # rows x classes x classes; a gigabyte for each of the two results
 
 
+@on_arrays
 def entropy(probs: Tensor) -> Tensor:
     """Eq. 5 for one prediction per row: (rows, classes) -> (rows,)."""
     checks.probabilities(probs, *AXES[1:])
     return entr(probs).sum(-1)
 
 
+@on_arrays
 def predictive_entropy(probs: Tensor) -> Tensor:
     """The entropy of the mean prediction: all the uncertainty."""
     checks.probabilities(probs, *AXES)
     return entr(probs.mean(0)).sum(-1)
 
 
+@on_arrays
 def expected_entropy(probs: Tensor) -> Tensor:
     """Eq. 6, the mean of the draws' entropies: the part that every draw agrees is noise."""
     checks.probabilities(probs, *AXES)
     return entr(probs).sum(-1).mean(0)
 
 
+@on_arrays
 def mutual_information(probs: Tensor) -> Tensor:
     """Predictive minus expected entropy (BALD): the draws' disagreement. Exactly 0 if they are identical."""
     checks.shape("probs", probs, *AXES)
@@ -72,20 +78,25 @@ class Summary(Stateful):
                 self.expected_entropy = self.expected_entropy.lerp(noise, 1 / self.samples)
 
     @classmethod
-    def joined(cls, parts: list["Summary"]) -> "Summary":
-        """The summaries of the same draws on different rows, as one."""
-        if len(parts) == 1:
-            return parts[0]
-        whole = cls()
-        whole.samples, whole.probs = parts[0].samples, torch.cat([part.probs for part in parts])
-        whole.expected_entropy = torch.cat([part.expected_entropy for part in parts])
+    def joined(cls, parts: Iterable["Summary"], rows: int) -> "Summary":
+        """The summaries of the same draws on different rows, `rows` in all, as one."""
+        whole, start = cls(), 0
+        for part in parts:
+            if not start:
+                whole.samples, whole.probs = part.samples, part.probs.new_empty(rows, part.probs.shape[1])
+                whole.expected_entropy = part.probs.new_empty(rows)
+            stop = start + len(part.probs)
+            whole.probs[start:stop], whole.expected_entropy[start:stop], start = part.probs, part.expected_entropy, stop
         return whole
+
+    def _by_parts(self, measure: Callable[[Tensor], Tensor]) -> Tensor:
+        if not self.samples:
+            raise ValueError("the summary is empty: it has seen no draws")
+        return torch.cat([measure(part) for part in self.probs.split(1 + 2**22 // self.probs.shape[1])])
 
     @property
     def predictive_entropy(self) -> Tensor:
-        if not self.samples:
-            raise ValueError("the summary is empty: it has seen no draws")
-        return entr(self.probs).sum(-1)
+        return self._by_parts(lambda probs: entr(probs).sum(-1))
 
     @property
     def mutual_information(self) -> Tensor:
@@ -93,13 +104,14 @@ class Summary(Stateful):
 
     @property
     def log_bcu(self) -> Tensor:
-        return log_bcu(self.probs[None])
+        return self._by_parts(lambda probs: log_bcu(probs[None]))
 
     @property
     def bcu(self) -> Tensor:
         return self.log_bcu.exp()
 
 
+@on_arrays
 def covariances(probs: Tensor) -> tuple[Tensor, Tensor]:
     """Eq. 8: the aleatoric and epistemic covariances of the one-hot label, each (rows, classes, classes)."""
     checks.shape("probs", probs, *AXES)
@@ -116,6 +128,7 @@ def covariances(probs: Tensor) -> tuple[Tensor, Tensor]:
     return aleatoric, epistemic
 
 
+@on_arrays
 def binary_variances(probs: Tensor) -> tuple[Tensor, Tensor]:
     """Eq. 9 for two classes: aleatoric E[p (1 - p)] and epistemic Var[p], each (rows,).
 
@@ -127,6 +140,7 @@ def binary_variances(probs: Tensor) -> tuple[Tensor, Tensor]:
     return probs.prod(-1).mean(0), probs[..., 1].var(0, correction=0)
 
 
+@on_arrays
 def log_bcu(probs: Tensor) -> Tensor:
     """The logarithm of Eq. 14 in float64, exact where BCU itself underflows; -inf for a one-hot mean.
 
@@ -150,6 +164,7 @@ def log_bcu(probs: Tensor) -> Tensor:
     return (total[:, 0] + terms.log() - log_maximum).clamp(max=0)
 
 
+@on_arrays
 def bcu(probs: Tensor) -> Tensor:
     """Bayesian Cross Uncertainty (Eq. 14) in float64: 0 for a certain prediction, 1 for a uniform one.
 
@@ -158,6 +173,7 @@ def bcu(probs: Tensor) -> Tensor:
     return log_bcu(probs).exp()
 
 
+@on_arrays
 def gaussian(outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """A regression's predictive mean, noise variance and model variance. The two variances add.
 

@@ -6,7 +6,6 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 import bnn_core
-from bnn_core._released.table import MODULES
 
 PACKAGE = Path(bnn_core.__file__).parent
 FILES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
@@ -16,9 +15,9 @@ LEVELS = {  # a module imports from its own level and those below it
     "experiments": "experiments",
     "harness": "harness datasets plots",
     "serving": "serving",
-    "methods": "training prediction convert ensembles attacks active sampling posthoc distill",
+    "methods": "training history inspection divergence prediction convert ensembles attacks active sampling posthoc distill",
     "mathematics": "posteriors layers priors likelihoods losses mmd uncertainty metrics calibration rejection",
-    "support": "_support _fast _released paths",
+    "support": "_support _fast paths",
 }
 DEPTH = {name: depth for depth, names in enumerate(LEVELS.values()) for name in names.split()}
 UPWARD = {("serving/assessment.py", "plots")}  # `Assessment.plot` loads the plots when it is called
@@ -33,12 +32,11 @@ def imported(file):
             for alias in node.names:
                 root, *path = (source + alias.name).split(".")
                 if root == "bnn_core" and path and path[0] != "__version__":
-                    moved = MODULES.get(".".join(path[:2])) or MODULES.get(path[0], path[0])
-                    yield moved.partition(".")[0]
+                    yield path[0]
 
 
 def test_imports_go_down_the_levels():
-    for file in (file for file in FILES if file.parts[0] != "_released"):  # what is kept there may stand on anything
+    for file in FILES:
         for name in imported(file):
             if (file.as_posix(), name) not in UPWARD:
                 assert DEPTH[name] >= DEPTH[file.with_suffix("").parts[0]], f"{file} imports {name}"

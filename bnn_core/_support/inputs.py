@@ -1,14 +1,16 @@
-"""The one place where what a user passes becomes tensors, and where a table's columns are put in order."""
+"""One array, list or data frame as a tensor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from numbers import Number
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-COLUMNS = "column_names"  # the attribute in which a model keeps {"inputs": [...], "targets": [...]}
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def is_array(values: Any) -> bool:
@@ -24,15 +26,18 @@ def tensor(values: Any, dtype: torch.dtype | None = None) -> Tensor:
     """One array as a tensor. A tensor stays as it is; other floats become `dtype`, by default torch's."""
     if isinstance(values, Tensor):
         return values
-    array = _array(values)
+    array, columns = _array(values), getattr(values, "columns", ())
     if array.dtype.kind not in "biuf":
-        wrong = [name for name in names(values) or () if _array(values[name]).dtype.kind not in "biuf"]
+        wrong = [name for name in columns if _array(values[name]).dtype.kind not in "biuf"]
         found = f"the columns {wrong} hold" if wrong else "they hold"
         raise ValueError(
             f"data must be numbers, but {found} text, dates or missing values. Encode or fill those; labels may be "
             "words where a Predictor has them as its classes="
         )
     if array.dtype.kind == "f":
+        if len(columns) and not (finite := np.isfinite(array).all(0)).all():
+            wrong = [name for name, sound in zip(columns, finite, strict=True) if not sound]
+            raise ValueError(f"data must be finite, but the columns {wrong} hold NaN or infinite values: fill those")
         wide = np.float64 if array.itemsize > 4 else np.float32
         return torch.from_numpy(array.astype(wide, order="C")).to(dtype or torch.get_default_dtype())
     kept = array.dtype.kind != "u" or array.itemsize == 1  # torch has few operations on wider unsigned integers
@@ -57,38 +62,16 @@ def targets(y: Any, dtype: torch.dtype | None = None, classes: Sequence[Any] | N
     return tensor(y, dtype)
 
 
-def names(values: Any) -> list[str] | None:
-    """The columns of a data frame, if they have names."""
-    found = list(getattr(values, "columns", ()))
-    return found if found and all(isinstance(name, str) for name in found) else None
+def on_arrays(function: Callable[P, T]) -> Callable[P, T]:
+    """Let a function of tensors take arrays, lists and frames too, at the precision that they have."""
 
+    def converted(value: Any) -> Any:
+        if isinstance(value, Tensor) or not is_array(value):
+            return value
+        return tensor(value, torch.float32 if getattr(value, "dtype", None) == np.float32 else torch.float64)
 
-def known_columns(model: nn.Module) -> dict[str, list[str]]:
-    return next((vars(module)[COLUMNS] for module in model.modules() if COLUMNS in vars(module)), {})
+    @wraps(function)
+    def either(*args: P.args, **named: P.kwargs) -> T:
+        return function(*map(converted, args), **{key: converted(value) for key, value in named.items()})
 
-
-def column_names(x: Any, y: Any) -> dict[str, list[str]]:
-    return {role: columns for role, frame in (("inputs", x), ("targets", y)) if (columns := names(_lone(frame)))}
-
-
-def remember_columns(model: nn.Module, x: Any, y: Any) -> None:
-    """Let `model` keep the columns of the first frames that it learns from."""
-    if found := column_names(x, y):
-        vars(model)[COLUMNS] = found | known_columns(model)
-
-
-def in_order(values: Any, model: nn.Module | None, role: str) -> Any:
-    """A frame with the columns that `model` knows for that role, in their order. Anything else stays as it is."""
-    if isinstance(values, Mapping) and len(values) == 1:
-        return {key: in_order(value, model, role) for key, value in values.items()}
-    if model is None or not (given := names(values)) or not (known := known_columns(model).get(role)):
-        return values
-    if given == known:
-        return values
-    if wrong := [name for name in known if given.count(name) != 1]:
-        raise ValueError(f"the model's {role} are the columns {known}, but the frame lacks or repeats {wrong}")
-    return values[known]
-
-
-def _lone(values: Any) -> Any:
-    return next(iter(values.values())) if isinstance(values, Mapping) and len(values) == 1 else values
+    return either

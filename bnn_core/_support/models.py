@@ -35,6 +35,15 @@ def float_type(model: nn.Module) -> torch.dtype | None:
     return next((t.dtype for t in chain(model.parameters(), model.buffers()) if t.is_floating_point()), None)
 
 
+def data_type(model: nn.Module) -> torch.dtype | None:
+    """The type in which it takes its data: float64 if it centres them on a large offset, and otherwise its own."""
+    return torch.float64 if any(map(_has_offset, modules(model))) else float_type(model)
+
+
+def _has_offset(module: nn.Module) -> bool:
+    return getattr(module._buffers.get("x_mean"), "dtype", None) == torch.float64
+
+
 def first_layer(model: nn.Module) -> nn.Module | None:
     kinds = (nn.Linear, nn.Embedding, nn.EmbeddingBag, nn.RNNBase, nn.LayerNorm, *CONVOLUTIONS, *BATCH_NORMS)
     return next((module for module in model.modules() if isinstance(module, kinds)), None)
@@ -68,9 +77,14 @@ def last_width(model: nn.Module) -> int | None:
     return next((m.out_features for m in reversed(list(model.modules())) if isinstance(m, nn.Linear)), None)
 
 
+def is_regression(model: nn.Module) -> bool:
+    """Whether its layers show that it gives a mean and a log sd, as a `ConstantNoise` does."""
+    return any(getattr(type(m), "gives_mean_and_log_sd", False) and m.gives_mean_and_log_sd for m in modules(model))
+
+
 def require_classifier(model: nn.Module) -> None:
     """Refuse a model whose layers show that it gives no logits."""
-    if any(getattr(module, "gives_mean_and_log_sd", False) for module in model.modules()):
+    if is_regression(model):
         raise ValueError(
             "this model gives a mean and a log sd, and no classes: use bnn.Regressor, and likelihood='gaussian'"
         )

@@ -93,3 +93,9 @@ def standard_normal(like: Tensor, seed: int | None = None) -> Tensor:
         return noise.look_up(like.shape, new_seed() if seed is None else seed)
     source = generator(like.device) if seed is None else torch.Generator(like.device).manual_seed(seed)
     return torch.randn(like.shape, dtype=like.dtype, device=like.device, generator=source)
+
+
+def portable_normal(like: Tensor) -> Tensor:
+    """`standard_normal`, made on the CPU. A prediction's noise is, so that a seed means the same on every device."""
+    on_cpu = like if like.is_cpu or like.is_meta else torch.empty(like.shape, dtype=like.dtype, device=CPU)
+    return standard_normal(on_cpu).to(like.device)

@@ -2,13 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from . import batches, models
+from . import batches, calls, models
 from .randomness import borrowed_generator, own_generator
 
 _MODE_LOCK = threading.RLock()
@@ -45,6 +45,38 @@ def evaluating(model: nn.Module) -> Iterator[None]:
                     del _MODES[module]
 
 
+@contextmanager
+def training_mode(model: nn.Module) -> Iterator[None]:
+    """`train()` inside the block, but for parts that were put in `eval()`, which keep their BatchNorm statistics.
+
+    If the whole model is in `eval()`, as a loaded one often is, only its frozen parts stay so.
+    """
+    idle = [module for module in model.modules() if not module.training]
+    frozen = [module for module in idle if {p.requires_grad for p in module.parameters()} == {False}]
+    chosen = idle if models.unwrapped(model).training and model.training else []
+    with keeping_modes(model):
+        model.train()
+        for module in frozen:
+            module.eval()
+        for module in chosen:
+            module.training = False
+        yield
+
+
+@contextmanager
+def lone_row(model: nn.Module) -> Iterator[None]:
+    """Inside the block, a BatchNorm that gets one value for each channel uses its running statistics."""
+
+    def choose(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        norm.training = norm.training and inputs[0].numel() > inputs[0].shape[1]
+
+    with keeping_modes(model), ExitStack() as hooks:
+        for module in model.modules():
+            if isinstance(module, models.BATCH_NORMS):
+                hooks.enter_context(module.register_forward_pre_hook(choose))
+        yield
+
+
 def is_foreign(code: Any) -> bool:
     """Whether a module or a hook may draw from torch's global generator in evaluation mode, as a user's may."""
     known = str(getattr(code, "__module__", "")).startswith(("torch.nn.modules.", "bnn_core."))
@@ -61,13 +93,12 @@ def has_foreign_code(model: nn.Module) -> bool:
 
 def seeded_call(model: nn.Module, sources: list[Any]) -> Callable[[Any, int], Tensor]:
     """`model` as a function of a batch and of a seed for its noise. `sources` are its noisy modules."""
-    # A GPU's dropout takes no generator, and masks made in another way would change a saved predictor's answers.
-    shared = any(map(is_foreign, sources)) or batches.device_of(model).type != "cpu"
     foreign = has_foreign_code(model)
+    shared = any(map(is_foreign, sources)) or (foreign and batches.device_of(model).type != "cpu")
 
     def apart(x: Any, seed: int) -> tuple[Tensor, bool]:
         with own_generator(seed) as scope:
-            return batches.call_on_rows(model, x), bool(scope.generators)
+            return calls.call_on_rows(model, x), bool(scope.generators)
 
     def call(x: Any, seed: int) -> Tensor:
         if not (shared or foreign):
@@ -81,6 +112,6 @@ def seeded_call(model: nn.Module, sources: list[Any]) -> Callable[[Any, int], Te
                 if not we_drew or torch.equal(before, torch.get_rng_state()) or torch.equal(outputs, apart(x, seed)[0]):
                     return outputs
         with borrowed_generator(seed):
-            return batches.call_on_rows(model, x)
+            return calls.call_on_rows(model, x)
 
     return call

@@ -10,6 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
+from .copies import copied
+
 _NETWORK = ContextVar[nn.Module | None]("network", default=None)
 
 
@@ -78,4 +80,4 @@ def new_network() -> nn.Module:
     """A copy of the network that `restore` was given."""
     if (net := _NETWORK.get()) is None:
         raise ValueError("this state holds networks: load it with bnn.sampling.restore(observer, state, net)")
-    return copy.deepcopy(net)
+    return copied(net)

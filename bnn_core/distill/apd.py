@@ -1,6 +1,5 @@
 """Adversarial posterior distillation (Wang et al.): a WGAN with gradient penalty that generates whole networks."""
 
-import copy
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, Self
@@ -10,14 +9,16 @@ from torch import Tensor, nn
 
 from .._fast import critic as fast_critic
 from .._fast.guard import shortcut
-from .._support import checks
-from .._support.randomness import derive, new_seed, seeded
+from .._support import checks, seen
+from .._support.copies import copied
+from .._support.randomness import CPU, derive, new_seed, seeded
 from .._support.scope import generator
 from ..ensembles import Ensemble, NetworkSource
-from ..sampling.chains import Thinned
+from ..sampling.observers import Thinned
 from ..training import DivergenceError, adam
 
 MAX_BYTES = 2**32
+STANDARDISED_ON = 128  # draws of the generator
 
 
 def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
@@ -41,18 +42,28 @@ class WeightGenerator(NetworkSource, saved_as="generator"):
 
     def __init__(self, net: nn.Module, hidden: int = 100) -> None:
         super().__init__()
-        self.mean_network, self.hidden = copy.deepcopy(net), hidden
+        self.mean_network, self.hidden = copied(net), hidden
         centre = _flatten(net)
         self.register_buffer("scale", torch.zeros_like(centre))
         self.generator = _mlp(hidden, hidden, len(centre)).to(centre)
 
     def deviations(self, count: int) -> Tensor:
         """G(z) for `count` draws of z."""
-        z = self.scale.new_empty(count, self.hidden).normal_(generator=generator(self.scale.device))
-        return self.generator(z)
+        z = torch.randn(count, self.hidden, dtype=self.scale.dtype, device=CPU, generator=generator(CPU))
+        return self.generator(z.to(self.scale.device))
+
+    @torch.no_grad()
+    def standardise(self) -> None:
+        """Shift and scale G's last layer, so that each of its outputs has mean 0 and sd 1."""
+        last: Any = list(self.generator.children())[-1]
+        deviations = self.deviations(STANDARDISED_ON)
+        mean = deviations.mean(0)
+        sd = deviations.sub_(mean).square_().mean(0).sqrt().clamp(min=1e-12)
+        last.weight /= sd[:, None]
+        last.bias.sub_(mean).div_(sd)
 
     def network(self, draw: int, samples: int) -> nn.Module:
-        net = copy.deepcopy(self.mean_network)
+        net = copied(self.mean_network)
         with torch.no_grad():
             _assign(net, _flatten(net) + self.scale * self.deviations(1)[0])
         return net
@@ -89,11 +100,13 @@ def critic_backward(critic: nn.Module, real: Tensor, fake: Tensor, share: Tensor
 class APD(Thinned):
     """Trains `model`, a `WeightGenerator`, on samples of `net`.
 
-    Offline, `fit(bank, steps)` learns a fixed bank. Online, as an observer of a chain, it holds every
-    `thin`-th sample in a window of the last `batch_size`, and takes one step on each once the window is full.
-    A step is `critic_steps` updates of the critic and one of the generator, by Adam at `lr`. The generator starts
-    at about a tenth of the samples' spread, and may need a larger `lr` to reach it: `model.deviations(32).std(0)`
-    should end near 1.
+    Offline, `fit(bank, steps)` learns a fixed bank. Online, as an observer of a chain, it holds `batch_size` samples,
+    drawn at random from every `thin`-th so far, and takes one step for each of those once it has that many. A step is
+    `critic_steps` updates of the critic and one of the generator, by Adam at `lr`. The generator is then rescaled so
+    that each weight spreads as far as in the samples.
+
+    With `keep_spread=False` it is not rescaled, and online it holds the latest samples, as in the published method.
+    Its spread may then be a small part of the chain's.
 
     The generator and the critic each have `hidden` times the network's weights. If training them would
     take more than `max_bytes` (4 GiB), it refuses.
@@ -106,7 +119,8 @@ class APD(Thinned):
         hidden: int = 100,
         batch_size: int = 16,
         critic_steps: int = 5,
-        lr: float = 1e-4,
+        lr: float = 1e-3,
+        keep_spread: bool = True,
         gradient_penalty: float = 10.0,
         thin: int = 1,
         max_bytes: int = MAX_BYTES,
@@ -125,7 +139,7 @@ class APD(Thinned):
         self._generator_adam = adam(self.model.generator, lr, betas=(0.5, 0.9))
         self._critic_adam = adam(self.critic, lr, betas=(0.5, 0.9))
         self.batch_size, self.critic_steps, self.gradient_penalty = batch_size, critic_steps, gradient_penalty
-        self.steps = 0
+        self.steps, self.keep_spread = 0, keep_spread
         self._window: deque[Tensor] = deque(maxlen=batch_size)
 
     @staticmethod
@@ -150,7 +164,11 @@ class APD(Thinned):
     def observe(self, net: nn.Module, x: Any = None, y: Tensor | None = None) -> None:
         """Online APD."""
         if self.due():
-            self._window.append(self._vector(net))
+            place = derive(self.seed, "window", self.seen) % (self.seen // self.thin)
+            if not self.keep_spread or len(self._window) < self.batch_size:
+                self._window.append(self._vector(net))
+            elif place < self.batch_size:  # reservoir sampling
+                self._window[place] = self._vector(net)
             if len(self._window) == self.batch_size:
                 self._step(self._standardise(list(self._window), net))
 
@@ -167,6 +185,8 @@ class APD(Thinned):
         self.model.scale = samples.square().mean(0).sqrt()
         self.model.mean_network.load_state_dict(latest.state_dict())  # for its buffers
         _assign(self.model.mean_network, mean)
+        if not self.steps:
+            seen.inherit(self.model, latest)
         return samples.div_(self.model.scale.clamp(min=1e-12))
 
     def _step(self, samples: Tensor) -> None:
@@ -182,6 +202,8 @@ class APD(Thinned):
             loss = -self.critic(self.model.deviations(n)).mean()
             loss.backward(inputs=list(self.model.generator.parameters()))
             self._descend(loss, self._generator_adam)
+            if self.keep_spread:
+                self.model.standardise()
 
     def _descend(self, loss: Tensor, optimizer: torch.optim.Optimizer) -> None:
         if not loss.isfinite():

@@ -1,25 +1,27 @@
 """Students that learn online: each takes one step for each sample of the teacher, and keeps none of them."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from .. import likelihoods
-from .._support import batches, checks
+from .._support import batches, calls, checks, seen
+from .._support.copies import copied
+from .._support.feed import Count
 from .._support.randomness import derive, new_seed, seeded, standard_normal
-from .._support.sharing import evaluating
+from .._support.sharing import evaluating, training_mode
 from .._support.state import Stateful, new_network
 from ..convert import to_bayesian
 from ..likelihoods import LikelihoodLike
 from ..losses import ELBO, NLL, Penalised
 from ..posteriors import GaussianPosterior, gaussians
 from ..priors import Normal, Prior, gaussian_kl
-from ..sampling.chains import Moments
-from ..training import GPU_CHECK_EVERY, DivergenceError, adam, training_mode
+from ..sampling.observers import Moments
+from ..training import adam, descend
 
 
 class Student(Stateful, ABC):
@@ -35,7 +37,7 @@ class Student(Stateful, ABC):
         *,
         lr: float = 1e-3,
         decay_steps: int | None = None,
-        optimizer: torch.optim.Optimizer | None = None,
+        optimizer: Optimizer | None = None,
         seed: int | None = None,
     ) -> None:
         checks.positive("lr", lr)
@@ -45,6 +47,10 @@ class Student(Stateful, ABC):
             checks.count("decay_steps", decay_steps)
             self.scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(self.optimizer, decay_steps)
 
+    def count_rows(self, count: Count) -> None:
+        if isinstance(objective := getattr(self, "objective", None), Penalised):
+            objective.count_rows(count)
+
     @abstractmethod
     def loss(self, teacher: nn.Module, x: Any, y: Tensor) -> Tensor:
         """What this student minimises, given the teacher's current sample and its batch."""
@@ -53,14 +59,11 @@ class Student(Stateful, ABC):
         """One step of distillation. In your own loop, call it after each `sampler.step()` past the burn-in."""
         if teacher is self.model:
             raise ValueError("the student must be a copy of the teacher, not the teacher itself")
+        if not self.steps:
+            seen.inherit(self.model, teacher)
         self.steps += 1
         with seeded(derive(self.seed, self.steps)), training_mode(self.model):
-            self.optimizer.zero_grad()
-            loss = self.loss(teacher, x, y)
-            if (loss.is_cpu or self.steps % GPU_CHECK_EVERY == 0) and not loss.isfinite():
-                raise DivergenceError(self.steps, f"the {type(self).__name__} student's loss")
-            loss.backward()
-            self.optimizer.step()
+            descend(self.loss(teacher, x, y), self.optimizer, self.steps, f"the {type(self).__name__} student's loss")
         if self.scheduler is not None and self.steps <= self.scheduler.T_max:
             self.scheduler.step()
 
@@ -68,16 +71,24 @@ class Student(Stateful, ABC):
 class BDK(Student):
     """Bayesian dark knowledge: a plain network learns the current sample's predictions near the batch.
 
-    Gaussian noise of sd `input_noise` is added to floating-point inputs. `likelihood` is "categorical",
-    "gaussian" or a `Likelihood` with a `cross_entropy`; other options are those of `Student`.
+    Gaussian noise of sd `input_noise` is added to floating-point inputs. `likelihood` is as for `NLL`, and needs a
+    `cross_entropy`. The other arguments are those of `Student`.
     """
 
     def __init__(
-        self, model: nn.Module, *, input_noise: float = 1e-3, likelihood: LikelihoodLike = "categorical", **options: Any
+        self,
+        model: nn.Module,
+        *,
+        input_noise: float = 1e-3,
+        likelihood: LikelihoodLike | None = None,
+        lr: float = 1e-3,
+        decay_steps: int | None = None,
+        optimizer: Optimizer | None = None,
+        seed: int | None = None,
     ) -> None:
-        super().__init__(model, **options)
+        super().__init__(model, lr=lr, decay_steps=decay_steps, optimizer=optimizer, seed=seed)
         checks.positive("input_noise", input_noise, or_zero=True)
-        self.input_noise, self.likelihood = input_noise, likelihoods.resolve(likelihood)
+        self.input_noise, self.likelihood = input_noise, likelihoods.resolve(likelihood, model)
         self.objective = NLL(self._against_teacher)
 
     def _against_teacher(self, outputs: Tensor, teacher: Tensor) -> Tensor:
@@ -92,27 +103,40 @@ class BDK(Student):
             likelihoods.hard_labels(y)  # refuses a regression's targets
         x = batches.apply(lambda t: t + self.input_noise * standard_normal(t) if t.is_floating_point() else t, x)
         with torch.no_grad(), evaluating(teacher):
-            soft_labels = batches.call(teacher, x)
+            soft_labels = calls.call(teacher, x)
         return self.objective(self.model, x, soft_labels)
 
 
 class VBDK(BDK):
     """Variational BDK (Eq. 9): BDK with a Bayesian student, and so with the ELBO's KL to `prior`, N(0, 1) by default.
 
-    `weight` multiplies the KL. Other options are those of `BDK`.
+    `weight` multiplies the KL, and `run_chain` counts `num_data`. The other arguments are those of `BDK`.
     """
 
     def __init__(
         self,
         model: nn.Module,
-        num_data: int,
+        num_data: int | None = None,
         *,
         prior: Prior | None = None,
         weight: float = 1.0,
-        **options: Any,
+        input_noise: float = 1e-3,
+        likelihood: LikelihoodLike | None = None,
+        lr: float = 1e-3,
+        decay_steps: int | None = None,
+        optimizer: Optimizer | None = None,
+        seed: int | None = None,
     ) -> None:
         gaussians(model)
-        super().__init__(model, **options)
+        super().__init__(
+            model,
+            input_noise=input_noise,
+            likelihood=likelihood,
+            lr=lr,
+            decay_steps=decay_steps,
+            optimizer=optimizer,
+            seed=seed,
+        )
         self.objective = ELBO(prior or Normal(1.0), num_data, likelihood=self._against_teacher, weight=weight)
 
 
@@ -125,7 +149,7 @@ def _by_teacher_name(model: nn.Module) -> dict[str, GaussianPosterior]:
 class ChainELBO(Penalised):
     """The ELBO whose prior is N(m, max(s, gamma)^2), from a chain's running `moments` m and s (Eq. 10)."""
 
-    def __init__(self, moments: Moments, num_data: int, *, gamma: float, **options: Any) -> None:
+    def __init__(self, moments: Moments, num_data: int | None, *, gamma: float, **options: Any) -> None:
         super().__init__(num_data, **options)
         checks.positive("gamma", gamma)
         self.moments, self.gamma = moments, gamma
@@ -148,21 +172,24 @@ class BDPK(Student):
     """Bayesian dark prior knowledge (Eqs. 10-11): the ELBO on the true labels, with the chain as the prior.
 
     The prior's standard deviations are at least `gamma`, and `weight` multiplies the KL. The student must be
-    `to_bayesian` of the teacher's architecture. Other options are those of `Student`.
+    `to_bayesian` of the teacher's architecture. The other arguments are those of `Student`.
     """
 
     def __init__(
         self,
         model: nn.Module,
-        num_data: int,
+        num_data: int | None = None,
         *,
         gamma: float = 0.01,
         weight: float = 1.0,
-        likelihood: LikelihoodLike = "categorical",
-        **options: Any,
+        likelihood: LikelihoodLike | None = None,
+        lr: float = 1e-3,
+        decay_steps: int | None = None,
+        optimizer: Optimizer | None = None,
+        seed: int | None = None,
     ) -> None:
         gaussians(model)
-        super().__init__(model, **options)
+        super().__init__(model, lr=lr, decay_steps=decay_steps, optimizer=optimizer, seed=seed)
         self.moments = Moments()
         self.objective = ChainELBO(self.moments, num_data, gamma=gamma, weight=weight, likelihood=likelihood)
 
@@ -177,7 +204,7 @@ class EVBE(Moments):
     def observe(self, net: nn.Module, x: Any = None, y: Tensor | None = None) -> None:
         super().observe(net)
         if self.count == 1:
-            self._net = copy.deepcopy(net)
+            self._net = copied(net)
         for ours, theirs in zip(self._net.buffers(), net.buffers(), strict=True):
             ours.copy_(theirs)
 
@@ -191,7 +218,7 @@ class EVBE(Moments):
         """A new plain network with the chain's mean weights."""
         if not self.count:
             raise ValueError("EVBE is empty: it has seen no samples")
-        net = copy.deepcopy(self._net)
+        net = copied(self._net)
         for name, w in net.named_parameters():
             w.detach().copy_(self.mean[name])
         return net

@@ -201,7 +201,7 @@ class Workshop:
     def _descend(self, net: nn.Module, s: Fidelity, steps: int, seed: int, objective: NLL | None = None) -> nn.Module:
         optimizer = adam(net, s.lr, weight_decay=0.0 if objective else self._decay(s))
         cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-        options: dict[str, Any] = {"batch_size": s.batch_size, "seed": seed, "progress": self.job.progress}
+        options: dict[str, Any] = self.job.training | {"batch_size": s.batch_size, "seed": seed}
         objective = objective or NLL(s.model.likelihood)
         fit(net, self.train, objective, steps=steps, optimizer=optimizer, scheduler=cosine, **options)
         self._passes += steps * s.batch_size / self.rows
@@ -214,7 +214,7 @@ class Workshop:
 
     def _walk(self, net: nn.Module, optimizer: torch.optim.Optimizer, observer: Any, s: Fidelity) -> None:
         steps = s.burn_in + s.chain_steps
-        options: dict[str, Any] = {"batch_size": s.batch_size, "seed": self.job.seed, "progress": self.job.progress}
+        options: dict[str, Any] = self.job.training | {"batch_size": s.batch_size}
         options["likelihood"] = s.model.likelihood
         run_chain(net, self.train, optimizer, [observer], steps=steps, burn_in=s.burn_in, **options)
         self._passes += steps * s.batch_size / self.rows

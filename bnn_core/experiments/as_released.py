@@ -1,9 +1,11 @@
 """Two objectives as Pomponi et al.'s released code has them. They explain published rows, and are not for use."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from ..losses import ELBO, Penalised
+from ..losses import ELBO, NLL
 from ..posteriors import gaussians
 from ..priors import LOG_SQRT_2PI
 
@@ -24,11 +26,13 @@ class DetachedELBO(ELBO):
         return torch.stack(terms).sum()
 
 
-class NormDecay(Penalised):
+class NormDecay(NLL):
     """The mean NLL plus `weight` times the sum of the parameter tensors' norms, which are not squared."""
 
     def __init__(self, weight: float, likelihood: str = "categorical") -> None:
-        super().__init__(1, weight=weight, likelihood=likelihood)
+        super().__init__(likelihood)
+        self.weight = weight
 
-    def penalty(self, model: nn.Module) -> Tensor:
-        return torch.stack([p.norm() for p in model.parameters()]).sum()
+    def loss(self, model: nn.Module, x: Any, y: Tensor, batch: tuple[int, int] | None) -> Tensor:
+        nll = super().loss(model, x, y, batch)
+        return nll + self.weight * torch.stack([p.norm() for p in model.parameters()]).sum()

@@ -155,10 +155,11 @@ def objective(s: Classification, num_data: int) -> NLL:
         return NLL()
     if s.penalty == "norms":
         return NormDecay(s.weight)
-    prior, shares = parse_prior(s.prior), {"weight": s.weight, "schedule": s.schedule}
+    prior = parse_prior(s.prior)
+    shares: dict[str, Any] = {"weight": s.weight, "schedule": s.schedule}
     if s.penalty != "mmd":
         return {"kl": ELBO, "detached kl": DetachedELBO}[s.penalty](prior, num_data, **shares)
-    return MMDLoss(prior, num_data, kernel=KERNELS[s.kernel], points=s.points, **shares)  # type: ignore[arg-type]
+    return MMDLoss(prior, num_data, kernel=KERNELS[s.kernel], points=s.points, **shares)
 
 
 def build(s: Classification, data: ImageData, seed: int) -> nn.Module:
@@ -183,8 +184,7 @@ def train(s: Classification, data: ImageData, job: Job) -> tuple[nn.Module, Hist
         validation_samples=s.validation_samples,
         monitor="accuracy",
         patience=s.patience,
-        seed=job.seed,
-        progress=job.progress,
+        **job.training,
         checkpoint=job.checkpoint("model"),
     )
     return plugins.of(s).finished(model, s, data, job.seed), history

@@ -57,7 +57,6 @@ def train(s: DropoutLearning, data: ImageData, job: Job) -> nn.Module:
         steps=s.steps,
         batch_size=s.batch_size,
         optimizer=adam(model, s.lr),
-        seed=job.seed,
-        progress=job.progress,
+        **job.training,
     )
     return nn.Sequential(SharedFeatures(trunk), head)

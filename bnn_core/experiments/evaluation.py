@@ -71,7 +71,7 @@ def evaluate(model: nn.Module, data: ImageData, samples: int | None, seed: int, 
         outputs = predict(model, data.validation.x, samples, seed=seed)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "no row is misclassified")  # then the recorded temperature is 1
-            temperature = fit_temperature(outputs, data.validation.y)
+            temperature = fit_temperature(outputs, data.validation.y, cautious=False)
         scaled = summarize(model, data.test.x, samples, seed=seed, temperature=temperature).probs
         outcome.metrics.update(
             validation_accuracy=100 * metrics.accuracy(probabilities(outputs).mean(0), data.validation.y),
@@ -144,6 +144,8 @@ def add_attacks(
     A variational model is attacked through other draws than it is then tested with; a bank has no others.
     """
     x, y = rows
+    if isinstance(model, Ensemble):
+        model.last_of_each = True  # the attack and the test must meet the same members
     curves: dict[str, Any] = {"epsilon": epsilons}
     for loss, name in (("nll", "fgsm"), ("margin", "margin")):
         gradient = attacks.input_gradient(model, x, y, loss=loss, samples=samples, seed=derive(seed, "attack"))

@@ -11,8 +11,8 @@ from .._support.randomness import derive, seeded
 from ..datasets import Split
 from ..distill import WeightGenerator
 from ..harness.protocol import Outcome
-from ..sampling.chains import RunningAverage, Trace
 from ..sampling.diagnostics import diagnose
+from ..sampling.observers import RunningAverage, Trace
 
 TRACED_ROWS = 100
 

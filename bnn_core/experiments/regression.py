@@ -258,8 +258,7 @@ def train(s: Regression, draw: gp.Draw, job: Job) -> nn.Module:
         batch_size=s.batch_size,
         optimizer=optimizer,
         scheduler=torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps) if s.cosine else None,
-        seed=job.seed,
-        progress=job.progress,
+        **job.training,
     )
     return plugins.of(s).finished(model, s, draw, job.seed)
 

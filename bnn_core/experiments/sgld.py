@@ -15,8 +15,8 @@ from ..ensembles import SampleBank
 from ..harness.protocol import Arm, Experiment, Job, Outcome
 from ..likelihoods import probabilities
 from ..prediction import predict
-from ..sampling.chains import Trace
 from ..sampling.diagnostics import diagnose
+from ..sampling.observers import Trace
 from ..uncertainty import Summary
 from . import distillation, evaluation, teaching
 from .teaching import Teaching

@@ -19,7 +19,8 @@ from ..harness import plugins
 from ..harness.protocol import ImageSettings, Job, added
 from ..losses import ELBO, NLL
 from ..priors import Normal
-from ..sampling.chains import Observer, RunningAverage, Thinned, run_chain
+from ..sampling.chains import Observer, run_chain
+from ..sampling.observers import RunningAverage, Thinned
 from ..sampling.sgld import SGLD
 from ..training import DivergenceError, adam, fit
 from .networks import Architecture
@@ -83,7 +84,7 @@ def train_alone(method: str, s: Teaching, data: ImageData, job: Job) -> nn.Modul
 
     def descend(model: nn.Module, objective: Any, optimizer: torch.optim.Optimizer, steps: int, seed: int) -> nn.Module:
         cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-        options: dict[str, Any] = {"batch_size": s.batch_size, "seed": seed, "progress": job.progress}
+        options: dict[str, Any] = job.training | {"batch_size": s.batch_size, "seed": seed}
         options["checkpoint"] = job.checkpoint(f"model-{seed}")
         fit(model, data.train, objective, steps=steps, optimizer=optimizer, scheduler=cosine, **options)
         return model
@@ -129,7 +130,7 @@ def follower(method: str, s: Teaching, net: nn.Module, data: ImageData, seed: in
             inputs = {"test": data.test.x} | ({} if data.unseen is None else {"unseen": data.unseen})
             return RunningAverage(inputs, thin=s.average_thin)
         case "sgld-100":
-            return SampleBank(burn_in=max(0, kept - s.samples))
+            return SampleBank(burn_in=max(0, kept - s.samples), thin=1)
         case "sgld-spread" | "apd-offline":
             return SampleBank(thin=max(1, kept // s.samples), capacity=s.samples)
         case "evbe":
@@ -149,7 +150,7 @@ def follower(method: str, s: Teaching, net: nn.Module, data: ImageData, seed: in
 
 def gan(s: Teaching, net: nn.Module, seed: int, thin: int = 1) -> APD:
     sizes: dict[str, Any] = {"batch_size": s.apd_batch_size, "critic_steps": s.apd_critic_steps}
-    return APD(net, lr=s.apd_lr, thin=thin, seed=derive(seed, "apd"), **sizes)
+    return APD(net, lr=s.apd_lr, keep_spread=False, thin=thin, seed=derive(seed, "apd"), **sizes)
 
 
 class Isolated(Thinned):
@@ -204,7 +205,7 @@ def teach(
     named = observers if isinstance(observers, Mapping) else {str(k): observer for k, observer in enumerate(observers)}
     sampling |= {"warmup": c.warmup, "seed": derive(job.seed, "chain")}
     sampler = sampler_of(s)(net.parameters(), c.lr, rows, c.prior_precision, c.temperature, **sampling)
-    options: dict[str, Any] = {"batch_size": s.batch_size, "seed": job.seed, "progress": job.progress}
+    options: dict[str, Any] = job.training | {"batch_size": s.batch_size}
     options["checkpoint"] = job.checkpoint(f"chain-{job.seed}", named)
     options["objective"] = saturation.mean_nll if c.saturates else None
     run_chain(net, data.train, sampler, named.values(), steps=c.steps, burn_in=c.burn_in, **options)

@@ -125,9 +125,10 @@ def scores(outputs: Tensor, y: Tensor) -> dict[str, float]:
 
 
 def _outcome(found: dict[str, float], posterior: nn.Module) -> Outcome:
-    """HMC's rows gain its diagnostics."""
+    """HMC's rows gain its diagnostics, and its warnings as their note."""
     if isinstance(posterior, HMCPosterior):
         found |= {name: getattr(posterior.diagnostics, name) for name in ("r_hat", "ess", "acceptance", "divergences")}
+        return Outcome(found, note="; ".join(posterior.diagnostics.problems))
     return Outcome(found)
 
 

@@ -85,6 +85,11 @@ class Job:
     scratch: Path | None = None
     checkpoints: Checkpoints | None = None
 
+    @property
+    def training(self) -> dict[str, Any]:
+        """For `fit` or `run_chain`. The protocols have a short last batch, and record a bad fit as it is."""
+        return {"seed": self.seed, "progress": self.progress, "even_batches": False, "check": False}
+
     def checkpoint(self, name: str, observers: Mapping[str, Any] | None = None) -> CheckpointFile | None:
         """For `fit` or `run_chain`. Each call in a run needs its own `name`."""
         return None if self.checkpoints is None else self.checkpoints.file(name, observers)

@@ -7,34 +7,29 @@ lambda is the precision of the prior N(0, I / lambda). H is the Hessian of the n
 is the network which predicts: a draw gives f(x; w) + J(x) delta, with delta ~ N(0, (H + lambda I)^-1).
 """
 
-import copy
-import itertools
 import math
-import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .._support import checks, models
-from .._support.randomness import standard_normal
+from .._support import batches, checks
+from .._support.copies import copied
+from .._support.feed import Feed, Pair
+from .._support.randomness import own_generator, portable_normal
 from ..ensembles import NetworkSource
+from ..inspection import require_classifier
 from ..layers import ConstantNoise
-from ..likelihoods import Classification, Likelihood, LikelihoodLike, resolve
-from ..metrics import predictive_nll
-from ..prediction import predict
-from ..sampling.flat import FlatNetwork, precise, require_plain, stream
-from .linearised import AllWeights, LastLayer, last_linear
+from ..likelihoods import Classification, Gaussian, Likelihood, LikelihoodLike, resolve
+from ..sampling.flat import FlatNetwork, precise, require_plain
+from . import noise
+from .linearised import AllWeights, LastLayer, last_linear, untapped
 from .reuse import Draw, shared
 
 FULL_UP_TO = 1024  # weights in a last layer; a larger one gets Kronecker factors
 MAX_SIDE = 8192  # of a matrix to decompose, which then takes 2 GiB
-TOO_WIDE = 3  # a prior's sd, in units of the trained weights' root mean square
-FORGOTTEN = 0.5  # nats a row that the posterior may lose to the trained network, on its own training rows
-
-
-class FewRowsWarning(UserWarning):
-    """The marginal likelihood had too few rows, and chose a prior far wider than the trained weights."""
+FORGOTTEN = 0.005, 0.03  # what a classifier's draws may add to its training NLL: so many nats, and this share of it
 
 
 class LaplacePosterior(NetworkSource, saved_as="laplace"):
@@ -54,9 +49,10 @@ class LaplacePosterior(NetworkSource, saved_as="laplace"):
         structure: str | None = None,
         prior_precision: float = 1.0,
         log_likelihood: float = 0.0,
+        frozen: Sequence[str] = (),
     ) -> None:
         super().__init__()
-        self.net, self.weights = net, weights
+        self.net, self.weights, self.frozen = net, weights, list(frozen)  # as the user had them
         self.prior_precision, self.log_likelihood = prior_precision, log_likelihood
         self.linearised = LastLayer(net, weights) if isinstance(weights, str) else AllWeights(net, weights)
         w = self.linearised.weights()
@@ -73,13 +69,25 @@ class LaplacePosterior(NetworkSource, saved_as="laplace"):
         self.register_buffer("right", like.new_ones(sides[1], sides[1]))
         self.register_buffer("eigenvalues", like.new_zeros(sides))
 
+    def delta(self, z: Tensor) -> Tensor:
+        """A draw of N(0, (H + lambda I)^-1), from z ~ N(0, I)."""
+        return self.left @ (z / (self.eigenvalues + self.prior_precision).sqrt()) @ self.right.T
+
     def network(self, draw: int, samples: int) -> nn.Module:
-        scaled = standard_normal(self.eigenvalues) / (self.eigenvalues + self.prior_precision).sqrt()
-        delta, linearised = self.left @ scaled @ self.right.T, self.linearised
+        delta, linearised = self.delta(portable_normal(self.eigenvalues)), self.linearised
         if isinstance(linearised, AllWeights):
             return Draw(self.net, lambda x: linearised.shifted(x, delta))
         features = shared(linearised.features, self, draw, samples)
         return Draw(self.net, lambda x: features(x).shifted(delta.view(linearised.layer.out_features, -1)))
+
+    def default_samples(self) -> int:
+        return 100 if isinstance(self.linearised, LastLayer) else 30  # a last layer's draws share one pass
+
+    def at_mean(self) -> nn.Module:
+        net = untapped(copied(self.net))
+        for name, w in net.named_parameters():
+            w.requires_grad_(w.is_floating_point() and name not in self.frozen)
+        return net
 
     @property
     def log_marginal_likelihood(self) -> float:
@@ -89,7 +97,7 @@ class LaplacePosterior(NetworkSource, saved_as="laplace"):
         return self.log_likelihood - float(penalty + log_det) / 2
 
     def describe(self) -> dict[str, Any]:
-        names = ("net", "weights", "structure", "prior_precision", "log_likelihood")
+        names = ("net", "weights", "structure", "prior_precision", "log_likelihood", "frozen")
         return {name: getattr(self, name) for name in names}
 
 
@@ -97,21 +105,25 @@ class LaplacePosterior(NetworkSource, saved_as="laplace"):
 def fit_laplace(
     trained: nn.Module,
     data: Any,
-    likelihood: LikelihoodLike = "categorical",
+    likelihood: LikelihoodLike | None = None,
     weights: str = "last-layer",
     *,
     prior_precision: float | None = None,
     structure: str | None = None,
     layer: str | None = None,
+    keep_noise: bool = False,
     batch_size: int = 512,
 ) -> LaplacePosterior:
     """A Gaussian posterior around a copy of `trained`, from one pass over its training `data`.
 
     - data: `(x, y)`, or a DataLoader of tuples or dicts, which is read one batch at a time.
-    - weights: "last-layer", the `nn.Linear` that is called last or that `layer` names; or "all" that are trainable.
-      The noise of a `ConstantNoise` stays as it was trained.
-    - prior_precision: by default, the one with the highest marginal likelihood. It warns if that is far too wide,
-      as it may be when the rows are fewer than a layer's inputs, or the network knows them by heart.
+    - weights: "last-layer", the last `nn.Linear` on which all logits or means depend, or the one that `layer` names;
+      or "all" that are trainable.
+    - prior_precision: by default the one with the highest marginal likelihood, but no prior wider than the trained
+      weights. For a classifier it is then doubled until the draws predict the training rows about as well as the
+      network does.
+    - keep_noise: leave a learnable `ConstantNoise` as it was trained. By default it is set to the error that the
+      network should make on new rows, so a network that was trained on squared error needs no noise of its own.
     - structure: "full", or for a last layer "kronecker": H = (sum of Lambda) (x) (mean of phi phi'), where phi is
       the layer's input. By default a last layer is full up to 1,024 weights.
 
@@ -124,15 +136,21 @@ def fit_laplace(
         raise ValueError("layer= and structure='kronecker' go with weights='last-layer', not with 'all'")
     if prior_precision is not None:
         checks.positive("prior_precision", prior_precision)
-    likelihood, net = resolve(likelihood), copy.deepcopy(trained).eval()
+    likelihood, net = resolve(likelihood, trained), copied(trained).eval()
+    feed = Feed(data, net, batch_size, seed=0, sample_rows=noise.MAX_ROWS if isinstance(likelihood, Gaussian) else 512)
+    if isinstance(likelihood, Gaussian) and not keep_noise:
+        count = feed.rows or (feed.per_epoch and feed.num_data(None))
+        noise.estimate_noise(net, _checked(feed), count or sum(len(y) for _, y in feed.sample))
+    x = batches.move(next(batches.slices(_checked(feed)[0][0], 8)), batches.device_of(net))
     if isinstance(likelihood, Classification):
-        models.require_classifier(net)
-    first = next(remaining := stream(net, data, batch_size))
-    chosen = _trainable(net) if weights == "all" else last_linear(net, first[0]) if layer is None else layer
-    posterior = LaplacePosterior(net, chosen, structure)
+        feed.check_targets(require_classifier(net, x, likelihood))
+    frozen = [name for name, w in net.named_parameters() if not w.requires_grad]
+    named = layer and layer.replace("_orig_mod.", "")  # the copy is not compiled
+    chosen = _trainable(net) if weights == "all" else last_linear(net, x, isinstance(likelihood, Gaussian), named)
+    posterior = LaplacePosterior(net, chosen, structure, frozen=frozen)
 
     rows, factors, of_batch = 0, list[Tensor](), getattr(posterior.linearised, posterior.structure)
-    for x, y in itertools.chain([first], remaining):
+    for x, y in feed.once():
         if isinstance(likelihood, Classification) and not likelihood.counted(y).all():
             raise ValueError("labels equal to ignore_index would still add curvature: leave their rows out")
         outputs, terms = of_batch(x, likelihood.curvature)
@@ -147,44 +165,43 @@ def fit_laplace(
         of_inputs, posterior.right[:] = torch.linalg.eigh(factors[1] / rows)
         eigenvalues = eigenvalues * of_inputs.clamp(min=0)
     posterior.eigenvalues[:] = eigenvalues
+    if prior_precision is not None:
+        posterior.prior_precision = float(prior_precision)
+        return posterior.eval()
+
+    # The most likely prior spreads all of |w|^2 over the few directions that the rows pin down. Rows that are few, or
+    # known by heart, leave many others, and in those the posterior would be that wide prior.
     squared_norm = float(precise(posterior.linearised.weights()).square().sum())
-    posterior.prior_precision = float(prior_precision or most_likely_precision(eigenvalues, squared_norm))
-    if prior_precision is None:
-        _warn_of_few_rows(posterior, rows, squared_norm, likelihood, first)
+    as_wide_as_the_weights = eigenvalues.numel() / squared_norm if squared_norm else 0
+    posterior.prior_precision = max(most_likely_precision(eigenvalues, squared_norm), as_wide_as_the_weights)
+    if isinstance(likelihood, Classification):
+        _narrow(posterior, likelihood, batches.move(feed.sample, batches.device_of(net)))
     return posterior.eval()
 
 
-def _warn_of_few_rows(
-    posterior: LaplacePosterior, rows: int, squared_norm: float, likelihood: Likelihood, batch: tuple[Any, Tensor]
-) -> None:
-    """The chosen prior spreads all of |w|^2 over the few directions that the rows pin down, so it is wide, and in the
-    other directions the posterior is that prior. There are many of those if the rows are fewer than the inputs, or
-    if a classifier has them by heart, since a row that it is sure of adds almost no curvature.
-    """
-    matching = posterior.eigenvalues.numel() / squared_norm if squared_norm else 0
-    if (width := math.sqrt(matching / posterior.prior_precision)) <= TOO_WIDE:
-        return
-    if isinstance(posterior.linearised, LastLayer):
-        inputs = posterior.linearised.layer.in_features
-    else:
-        inputs = max(math.prod(posterior.net.get_parameter(name).shape[1:]) for name in posterior.weights)
+def _checked(feed: Feed) -> list[Pair]:
+    if not sum(map(batches.check_rows, feed.sample)):
+        raise ValueError("the data must not be empty: there are no rows")
+    return feed.sample
 
-    def forgets() -> bool:
-        drawn = predictive_nll(predict(posterior, batch[0], samples=30, seed=0), batch[1], likelihood)
-        return drawn + posterior.log_likelihood / rows > FORGOTTEN
 
-    if rows < inputs:
-        cause = f"{rows} rows are too few to choose a prior for a layer of {inputs} inputs"
-    elif isinstance(likelihood, Classification) and forgets():
-        cause = f"the network knows these {rows} rows by heart, so they cannot choose a prior"
-    else:
-        return
-    warnings.warn(
-        f"{cause}: the one that they favour is {width:.0f} times as wide as the trained weights, so the draws may be "
-        f"mostly noise. Pass all the training rows, or set prior_precision ({matching:.3g} is as wide as the weights)",
-        FewRowsWarning,
-        stacklevel=4,  # past torch.no_grad
-    )
+def _narrow(posterior: LaplacePosterior, likelihood: Likelihood, sample: Sequence[Pair]) -> None:
+    """A row that a classifier is sure of adds almost no curvature, so the Gaussian holds draws that get it wrong."""
+    outputs, y = [posterior.linearised.at(x) for x, _ in sample], torch.cat([y for _, y in sample])
+
+    def nll(noises: Iterable[Tensor]) -> float:
+        draws = [torch.cat([f(delta) for f in outputs]) for delta in map(posterior.delta, noises)]
+        return likelihood.scores(torch.stack(draws), y)["nll"]
+
+    def opposite_pairs() -> Iterator[Tensor]:
+        for seed in range(16):
+            with own_generator(seed):
+                z = portable_normal(posterior.eigenvalues)
+            yield from (z, -z)
+
+    allowed = FORGOTTEN[0] + (1 + FORGOTTEN[1]) * nll([torch.zeros_like(posterior.eigenvalues)])
+    while nll(opposite_pairs()) > allowed:
+        posterior.prior_precision *= 2
 
 
 def most_likely_precision(eigenvalues: Tensor, squared_norm: float) -> float:
@@ -201,6 +218,6 @@ def most_likely_precision(eigenvalues: Tensor, squared_norm: float) -> float:
 
 
 def _trainable(net: nn.Module) -> list[str]:
-    noise = {module.log_sd for module in net.modules() if isinstance(module, ConstantNoise)}
-    names = [name for name, w in net.named_parameters() if w.requires_grad and w not in noise]
+    log_sds = {module.log_sd for module in net.modules() if isinstance(module, ConstantNoise)}
+    names = [name for name, w in net.named_parameters() if w.requires_grad and w not in log_sds]
     return list(FlatNetwork(net, names).names)

@@ -5,20 +5,18 @@ J' Lambda J of a batch, and the outputs for a given delta.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.autograd import grad
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import linear, pad
 
-from .._support import batches
-from .._support.randomness import GLOBAL_LOCK
+from .._support import batches, calls
 from ..posteriors import posterior_mean
-from ..sampling.flat import FlatNetwork, precise
+from ..sampling.flat import FlatNetwork, plain_attention, precise
 
 BLOCK = 2**22  # values in the largest temporary tensor; a batch is cut into as many parts as that takes
 MAX_TAIL = 2**27  # values in one batch's Jacobian of what follows the last layer
@@ -47,11 +45,16 @@ class LastLayer:
         if not isinstance(layer, nn.Linear):
             raise ValueError(f"layer={name!r} must name an nn.Linear of the network, as in named_modules()")
         self.net, self.name, self.layer = net.requires_grad_(False), name, layer
-        layer.register_forward_hook(_tap, with_kwargs=True)
+        untapped(layer).register_forward_hook(_tap, with_kwargs=True)
 
     def weights(self) -> Tensor:
         weight, bias = self.layer.weight, self.layer.bias
         return weight if bias is None else torch.cat([weight, bias[:, None]], 1)
+
+    def at(self, x: Any) -> Callable[[Tensor], Tensor]:
+        """The outputs as a function of delta."""
+        found = self.features(x)
+        return lambda delta: found.shifted(delta.view(self.layer.out_features, -1))
 
     def features(self, x: Any) -> Features:
         wanted, tapped = torch.is_grad_enabled(), list[tuple[Tensor, Tensor]]()
@@ -92,10 +95,13 @@ class AllWeights:
     def weights(self) -> Tensor:
         return torch.cat([self.net.get_parameter(name).detach().reshape(-1, 1) for name in self.names])
 
+    def at(self, x: Any) -> Callable[[Tensor], Tensor]:
+        return lambda delta: self.shifted(x, delta)
+
     def shifted(self, x: Any, delta: Tensor) -> Tensor:
         """J delta is the derivative of (J' u)' delta by u, which needs no other weights put into the network."""
         wanted = torch.is_grad_enabled()
-        with _differentiable(self.net), _plain_attention():
+        with _differentiable(self.net), plain_attention(self.net):
             weights = [self.net.get_parameter(name).requires_grad_() for name in self.names]
             outputs = _outputs(self.net, batches.apply(Tensor.clone, x))  # the clone is no inference tensor
             u = torch.zeros_like(outputs, requires_grad=True)
@@ -127,7 +133,7 @@ class AllWeights:
             outputs = _outputs(self.net, row)[0]
             return torch.stack([_flat(grad(f, leaves, retain_graph=True, materialize_grads=True)) for f in outputs])
 
-        with posterior_mean(self.net), _plain_attention():
+        with posterior_mean(self.net), plain_attention(self.net):
             try:
                 return torch.vmap(of_row)(x)
             except (RuntimeError, ValueError):  # vmap takes neither recurrent layers nor branches on the data
@@ -135,19 +141,48 @@ class AllWeights:
                     return torch.stack([slowly(row) for row in batches.slices(x, 1)])
 
 
-def last_linear(net: nn.Module, x: Any) -> str:
-    """The name of the `nn.Linear` that `net` calls last."""
-    names = {module: name for name, module in net.named_modules() if isinstance(module, nn.Linear)}
-    called: list[nn.Linear] = []
-    hooks = [layer.register_forward_hook(lambda layer, *_: called.append(layer)) for layer in names]
-    _outputs(net, next(batches.slices(x, 2)))
-    for hook in hooks:
-        hook.remove()
-    if not called:
-        raise ValueError("the network calls no nn.Linear to serve as its last layer; for a small one use weights='all'")
-    if called.count(called[-1]) > 1:
-        raise ValueError(f"the last layer, {names[called[-1]]!r}, is used more than once in a pass: use weights='all'")
-    return names[called[-1]]
+def last_linear(net: nn.Module, x: Any, means: bool, named: str | None = None) -> str:
+    """The name of the last `nn.Linear` on which all outputs depend, or all `means` of a regression."""
+    names: dict[nn.Module, str] = {
+        module: name for name, module in net.named_modules() if isinstance(module, nn.Linear)
+    }
+    called: list[tuple[nn.Module, Tensor]] = []
+
+    def tap(layer: nn.Module, _: Any, z: Tensor) -> Tensor:
+        called.append((layer, zero := torch.zeros_like(z, requires_grad=True)))
+        return z + zero
+
+    with ExitStack() as hooks, _differentiable(net):
+        for layer in (layer for layer, name in names.items() if named in (None, name)):
+            hooks.enter_context(layer.register_forward_hook(tap))
+        outputs = _outputs(net, batches.apply(Tensor.clone, next(batches.slices(x, 8))))
+        wanted = outputs.chunk(2, 1)[0] if means else outputs
+
+        def reaches(zero: Tensor) -> bool:
+            ends = wanted[:, 0].sum(), wanted[:, -1].sum()
+            return all(
+                f.requires_grad and grad(f, zero, retain_graph=True, materialize_grads=True)[0].any() for f in ends
+            )
+
+        chosen = next((layer for layer, zero in reversed(called) if named is not None or reaches(zero)), None)
+    if chosen is None:
+        if named is not None:
+            return named
+        raise ValueError(
+            "the network calls no nn.Linear on which all its outputs depend, to serve as its last layer; for a small "
+            "one use weights='all'"
+        )
+    if sum(layer is chosen for layer, _ in called) > 1:
+        raise ValueError(f"the last layer, {names[chosen]!r}, is used more than once in a pass: use weights='all'")
+    return names[chosen]
+
+
+def untapped(net: nn.Module) -> nn.Module:
+    """`net`, without the hook that `LastLayer` gave it."""
+    for layer in net.modules():
+        for key in [key for key, hook in layer._forward_hooks.items() if hook is _tap]:
+            del layer._forward_hooks[key], layer._forward_hooks_with_kwargs[key]
+    return net
 
 
 @contextmanager
@@ -156,15 +191,8 @@ def _differentiable(net: nn.Module) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _plain_attention() -> Iterator[None]:
-    """Torch's fused attention has no second derivative and no rule for vmap. The switch is one for all threads."""
-    with GLOBAL_LOCK, sdpa_kernel(SDPBackend.MATH):
-        yield
-
-
 def _outputs(net: nn.Module, x: Any) -> Tensor:
-    outputs = batches.call(net, x)
+    outputs = calls.call(net, x)
     if outputs.ndim > 2:
         raise ValueError(f"a Laplace approximation needs outputs (rows, outputs), got {tuple(outputs.shape)}")
     return outputs[:, None] if outputs.ndim == 1 else outputs

@@ -6,7 +6,6 @@ The mean and sd are each weight's along the run. The K rows of D are snapshots l
 correlations. Each of the two terms estimates the whole variance, so each gets half.
 """
 
-import copy
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,15 +13,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._support import batches, checks
+from .._support import batches, calls, checks, intake
 from .._support.batches import row_count
-from .._support.randomness import borrowed_generator, standard_normal
+from .._support.copies import copied
+from .._support.randomness import borrowed_generator, portable_normal
 from .._support.sharing import keeping_modes
 from .._support.state import new_network
 from ..ensembles import Ensemble, NetworkSource
 from ..posteriors import posterior_mean
-from ..sampling.chains import Thinned
 from ..sampling.flat import FlatNetwork, require_plain
+from ..sampling.observers import Thinned
 
 
 class SWAGPosterior(NetworkSource, saved_as="swag"):
@@ -40,7 +40,7 @@ class SWAGPosterior(NetworkSource, saved_as="swag"):
 
     def network(self, draw: int, samples: int) -> nn.Module:
         flat = FlatNetwork(self.mean_network, self.names)
-        z1, z2 = standard_normal(self.sd), standard_normal(self.deviations[:, 0])
+        z1, z2 = portable_normal(self.sd), portable_normal(self.deviations[:, 0])
         return flat.network(flat.vector() + (self.sd * z1 + z2 @ self.deviations / math.sqrt(self.rank - 1)) / 2**0.5)
 
     def describe(self) -> dict[str, Any]:
@@ -85,7 +85,7 @@ class SWAG(Thinned):
         w = w.to(torch.promote_types(w.dtype, torch.float32))  # a half-precision mean would stop moving
         if self.net is None:
             require_plain(net, "SWAG")
-            self.net, self.mean, self.squares = copy.deepcopy(net), w.clone(), torch.zeros_like(w)
+            self.net, self.mean, self.squares = copied(net), w.clone(), torch.zeros_like(w)
         first = _norms(self.net)
         self.moving = [name for name in norms if not torch.equal(norms[name].running_mean, first[name].running_mean)]
         self.count += 1
@@ -104,7 +104,7 @@ class SWAG(Thinned):
 
     def refreshed(self, x: Any, *, batch_size: int = 128, seed: int = 0) -> Ensemble:
         """`draws` networks with BatchNorm statistics from the inputs `x`, which are as for `predict`."""
-        gaussian, inputs = self._gaussian(), batches.inputs_of(x, batch_size, model=self.net)
+        gaussian, inputs = self._gaussian(), intake.inputs_of(x, batch_size, model=self.net)
         if not any(row_count(batch) > 1 for batch in inputs):
             raise ValueError("BatchNorm's statistics need a batch of inputs: give observe its x, or call refreshed(x)")
         with borrowed_generator(seed):
@@ -141,7 +141,7 @@ def _refresh(net: nn.Module, names: list[str], inputs: Iterable[Any]) -> nn.Modu
             rows += row_count(batch)
             for layer in momenta:
                 layer.training, layer.momentum = True, row_count(batch) / rows
-            batches.call(net, batches.move(batch, batches.device_of(net)))
+            calls.call(net, batches.move(batch, batches.device_of(net)))
     for layer, momentum in momenta.items():
         layer.momentum = momentum
     return net

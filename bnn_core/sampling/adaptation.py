@@ -8,6 +8,8 @@ from torch import Tensor
 from .target import Target
 
 ACCEPTANCE = 0.8  # that the step size aims for
+DIVERGENT = 1000  # a rise in energy beyond this means that the leapfrog steps blew up
+BACK_OFF = 0.6  # what a chain's steps are multiplied by after that
 WINDOWS = (0.1, 0.3, 0.7)  # shares of the warm-up; the scales are measured between each and the next
 
 
@@ -72,3 +74,9 @@ class Adaptation:
             before, after = ((s.square() * own).sum(1, True).sqrt() for s in (self.scale, scale))
             self.size = StepSize(self.size.settled.exp() * (before / after).nan_to_num(1))  # as hard a step as before
             self.scale, self.squares, self.seen = scale, torch.zeros_like(own), 0
+
+    def back_off(self, rise: Tensor) -> bool:
+        """Shrink the steps of the chains whose trajectory diverged, if any did."""
+        diverged = (rise > DIVERGENT)[:, None].to(self.scale.device)
+        self.size.settled = self.size.settled + math.log(BACK_OFF) * diverged
+        return bool(diverged.any())

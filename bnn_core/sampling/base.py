@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 
 from .._support import checks
+from .._support.feed import Count
 from .._support.randomness import derive, new_seed, standard_normal
-from ..training import GPU_CHECK_EVERY, DivergenceError
+from ..divergence import DivergenceError, not_finite
+from .steps import adapt
 
 # Multiples of the step size, as functions of step / decay_steps.
 SCHEDULES: dict[str, Callable[[float], float]] = {
@@ -53,15 +55,19 @@ class Point:
 class Sampler(torch.optim.Optimizer, ABC):
     """Samples p(w | data)^(1 / T) under the prior N(0, 1 / prior_precision). A subclass gives `move`.
 
-    `step()` follows `backward()` of the batch's MEAN negative log-likelihood; N is `num_data` and T is
-    `temperature`. The step size eta is `lr`, raised linearly over `warmup` steps and multiplied by the
-    `schedule` ("constant", or "polynomial" or "cosine" on the time scale `decay_steps`).
+    `step()` follows `backward()` of the batch's MEAN negative log-likelihood. T is `temperature`, and N is
+    `num_data`, the number of training rows, which `run_chain` counts.
 
-    "cosine" is the cyclical schedule: eta falls from `lr` to zero in each cycle of `decay_steps`. For the first
+    With no `lr`, each weight's step size is found during the first `warmup` steps, which `run_chain` sets to its
+    burn-in, and is then frozen. Otherwise eta is `lr` for all weights, raised linearly over `warmup` steps. Either is
+    multiplied by the `schedule` ("constant", or "polynomial" or "cosine" on the time scale `decay_steps`).
+
+    "cosine" is the cyclical schedule: eta falls to zero in each cycle of `decay_steps`. For the first
     share `explore` of a cycle the chain then only climbs, at T = 0, and `run_chain` shows observers nothing.
 
     The noise is a function of the seed and the step, both in `state_dict()`, so a resumed chain continues
-    exactly. Without a `seed`, the first step takes one from torch's generator.
+    exactly. Without a `seed`, the first step takes one from torch's generator. An embedding's padding row, which is
+    zero and has no gradient, stays zero.
     """
 
     options: ClassVar[dict[str, Any]] = {}  #: a subclass's further keyword arguments, with their defaults
@@ -70,8 +76,8 @@ class Sampler(torch.optim.Optimizer, ABC):
     def __init__(
         self,
         params: Iterable[Any],
-        lr: float,
-        num_data: int,
+        lr: float | None = None,
+        num_data: int | None = None,
         prior_precision: float = 1.0,
         temperature: float = 1.0,
         *,
@@ -104,9 +110,11 @@ class Sampler(torch.optim.Optimizer, ABC):
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         group = self.defaults | param_group
         for name in ("lr", "prior_precision", "temperature"):
-            checks.positive(name, group[name], or_zero=name != "lr")
+            checks.positive(name, 1 if group[name] is None else group[name], or_zero=name != "lr")
         for name, least in (("num_data", 1), ("decay_steps", 1), ("warmup", 0)):
-            checks.count(name, group[name], least=least)
+            checks.count(name, 1 if group[name] is None else group[name], least=least)
+        if group["lr"] is None and (not group["temperature"] or group.get("precondition")):
+            raise ValueError("give lr: steps are found only at a temperature above 0, and with no other preconditioner")
         checks.choice("schedule", group["schedule"], SCHEDULES)
         if group["explore"]:
             checks.fraction("explore", group["explore"])
@@ -116,15 +124,24 @@ class Sampler(torch.optim.Optimizer, ABC):
         if any(p.element_size() < 4 for p in param_group["params"]):
             raise ValueError("half-precision weights would round a sampler's noise away: use float32, with autocast")
 
+    def count_rows(self, count: Count) -> None:
+        for group in self.param_groups:
+            group["counted"] = group.get("counted") or group["num_data"] is None
+            group["num_data"] = count(None if group["counted"] else group["num_data"])
+
     def step_size(self, group: int = 0) -> float:
-        """eta of the next step."""
+        """eta of the next step. With no `lr` it is a multiple of each weight's own, and 1 while those are found."""
         options = self.param_groups[group]
-        ramp = min(1.0, (options["step"] + 1) / max(1, options["warmup"]))
-        return options["lr"] * ramp * SCHEDULES[options["schedule"]](options["step"] / options["decay_steps"])
+        share = SCHEDULES[options["schedule"]](options["step"] / options["decay_steps"])
+        if options["lr"] is None:
+            return share if options["step"] >= options["warmup"] else 1.0
+        return options["lr"] * min(1.0, (options["step"] + 1) / max(1, options["warmup"])) * share
 
     def explores(self, ahead: int = 0, group: int = 0) -> bool:
         """Whether the next step, or the one `ahead` of it (-1 is the last taken), is in a cycle's exploring stage."""
         options = self.param_groups[group]
+        if options["lr"] is None and options["step"] + ahead < options["warmup"]:
+            return False
         return (options["step"] + ahead) % options["decay_steps"] / options["decay_steps"] < options.get("explore", 0)
 
     @torch.no_grad()
@@ -132,14 +149,47 @@ class Sampler(torch.optim.Optimizer, ABC):
         with torch.enable_grad():
             loss = None if closure is None else closure()
         for index, group in enumerate(self.param_groups):
+            if group["num_data"] is None or (group["lr"] is None and not group["warmup"]):
+                raise ValueError(
+                    "outside run_chain a sampler needs num_data, the number of training rows, and either lr or "
+                    "warmup, the number of steps in which to find its step sizes"
+                )
             eta, temperature = self.step_size(index), 0.0 if self.explores(group=index) else group["temperature"]
             group["seed"] = new_seed() if group["seed"] is None else group["seed"]
             group["step"] += 1
-            for position, w in enumerate(group["params"]):
-                if w.grad is None:
-                    continue
-                noise = standard_normal(w, derive(group["seed"], index, position, group["step"]))
-                self.move(w, Point(w, w.grad.to_dense(), noise, eta, temperature, group, self.state[w]))
-                if (w.is_cpu or group["step"] % GPU_CHECK_EVERY == 0) and not math.isfinite(w.sum()):
+            points: Iterable[Point] = (
+                Point(w, w.grad.to_dense(), self._noise(w, index, place), eta, temperature, group, self.state[w])
+                for place, w in enumerate(group["params"])
+                if w.grad is not None
+            )
+            if group["lr"] is None and group["step"] <= group["warmup"]:
+                adapt(points := list(points), group)
+            for at in points:
+                self._move_scaled(at) if group["lr"] is None else self.move(at.w, at)
+                if not_finite(at.w.sum(), group["step"]):
                     raise DivergenceError(group["step"], "the chain's weights")
         return loss
+
+    def _move_scaled(self, at: Point) -> None:
+        """A step size for each weight is one step size for z = w / root, so `move` is given the change in z."""
+        if (root := at.state.get("root")) is not None:  # a weight that had no gradient in the warm-up stays
+            change, options = torch.zeros_like(root), at.options | {"prior_precision": 0.0, "num_data": 1}
+            gradient, state = at.gradient.mul_(root).neg_(), at.state.setdefault("move", {})
+            self.move(change, Point(change, gradient, at.noise, at.eta, at.temperature, options, state))
+            at.w.addcmul_(root, change)
+
+    def _noise(self, w: Tensor, index: int, place: int) -> Tensor:
+        group, padding = self.param_groups[index], vars(self).setdefault("_padding", {})
+        if (index, place) not in padding:
+            padding[index, place] = _padding_rows(w)
+        noise = standard_normal(w, derive(group["seed"], index, place, group["step"]))
+        if rows := padding[index, place]:
+            noise[rows] = 0
+        return noise
+
+
+def _padding_rows(w: Any) -> list[int]:
+    if w.ndim != 2:
+        return []
+    idle = ~(w.any(1) | w.grad.to_dense().any(1))
+    return idle.nonzero()[:, 0].tolist() if idle.sum() == 1 < len(w) else []

@@ -1,20 +1,23 @@
-"""Running a chain, and the observers that keep something of it."""
+"""Running a chain."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from .._support import batches, checks
-from .._support.state import Stateful
-from ..ensembles import SampleBank, stored_bytes
-from ..likelihoods import LikelihoodLike, probabilities
+from .._support import checks, seen
+from .._support.feed import Feed
+from .._support.randomness import new_seed
+from ..ensembles import SampleBank
+from ..history import Checkpoint, History
+from ..likelihoods import LikelihoodLike
 from ..losses import NLL
-from ..prediction import predict
-from ..training import Checkpoint, History, Step, fit
-from ..uncertainty import Summary
+from ..training import Objective, Step, fit
 from .base import Sampler
+from .watch import Watch
+
+LEAST_WARMUP = 20  # steps in which a sampler can find its step sizes
 
 
 class Observer(Protocol):
@@ -34,135 +37,85 @@ def run_chain(
     observers: Iterable[Observer] = (),
     *,
     steps: int,
-    burn_in: int = 0,
-    likelihood: LikelihoodLike = "categorical",
-    objective: Callable[..., Tensor] | None = None,
+    burn_in: int | None = None,
+    likelihood: LikelihoodLike | None = None,
+    objective: Objective | None = None,
     batch_size: int = 100,
+    even_batches: bool = True,
     seed: int | None = None,
     progress: bool | None = None,
     checkpoint: Checkpoint | None = None,
+    check: bool = True,
 ) -> History:
     """Take `steps` steps of `sampler`, and show every sample after the first `burn_in` to each observer.
 
-    With students as observers this is Algorithm 1 of Shen et al. All observers see the same samples, and
-    none changes the chain. A `checkpoint` must keep the observers' state too. Steps on which a cyclical
-    sampler explores are not samples, and are not shown. An `objective`, as in `fit`, takes the place of the
-    `likelihood`: it must give the batch's mean negative log-likelihood, since the sampler adds the prior.
+    With students as observers this is Algorithm 1 of Shen et al. All observers see the same samples, and none changes
+    the chain. Steps on which a cyclical sampler explores are not samples, and are not shown.
+
+    - burn_in: by default half the steps, if `net` does not yet fit the data or the sampler has step sizes to find;
+      otherwise none. It is also none if a `SampleBank` has a burn-in of its own.
+    - objective: takes the place of the `likelihood`. It gives the batch's mean NLL, since the sampler adds the prior.
+    - checkpoint: it must keep the observers' state too.
+    - check: raise `DivergenceError` if the samples fit the data far worse than `net` did, and refuse unscaled data.
+
+    The other arguments are those of `fit`.
     """
-    observers = list(observers)
     checks.count("steps", steps)
-    checks.count("burn_in", burn_in, least=0)
-    if burn_in >= steps:
-        raise ValueError(f"a burn-in of {burn_in} steps leaves no samples of a chain of {steps} steps")
+    observers, seed = list(observers), new_seed() if seed is None else seed
+    banks = [observer for observer in observers if isinstance(observer, SampleBank)]
+    objective = NLL(likelihood) if objective is None else objective
+    feed = Feed(data, net, batch_size, seed, even=even_batches)
+    feed.count_for(objective, sampler, *observers)
+    for observer in observers:
+        if isinstance(model := getattr(observer, "__dict__", {}).get("model"), nn.Module):
+            seen.inherit(model, net)
+    watch = (
+        Watch(net, feed, objective, sampler.param_groups[0].get("temperature", 1)) if check or burn_in is None else None
+    )
+    burn_in = _burn_in(burn_in, steps, sampler, banks, feed.per_epoch or 1, climbs=watch is not None and watch.climbs)
     cyclical = sampler if isinstance(sampler, Sampler) and sampler.param_groups[0].get("explore") else None
-    shown = steps - burn_in - (sum(map(cyclical.explores, range(burn_in, steps))) if cyclical else 0)
-    if not shown:
-        raise ValueError(f"the sampler explores on all {steps - burn_in} steps after the burn-in: run a whole cycle")
-    for bank in observers:
-        if isinstance(bank, SampleBank) and not len(bank) and bank.burn_in + bank.thin > bank.seen + shown:
-            raise ValueError(
-                f"a bank with burn-in {bank.burn_in} and thinning {bank.thin} would stay empty: the chain has "
-                f"{shown} steps after its own burn-in"
-            )
+    _require_samples(steps - burn_in - (sum(map(cyclical.explores, range(burn_in, steps))) if cyclical else 0), banks)
+
+    finding = burn_in if sampler.param_groups[0].get("lr", 1) is None else 0  # steps in which the loss may spike
 
     def show(step: Step) -> None:
         if step.number > burn_in and not (cyclical and cyclical.explores(-1)):
             for observer in observers:
                 observer.observe(net, step.x, step.y)
+        if check and watch is not None and step.number > finding:
+            watch.step(step.loss, step.number, burn_in, steps)
 
-    return fit(
-        net,
-        data,
-        NLL(likelihood) if objective is None else objective,
-        steps=steps,
-        batch_size=batch_size,
-        optimizer=sampler,
-        on_step=show,
-        seed=seed,
-        progress=progress,
-        checkpoint=checkpoint,
-    )
+    options: dict[str, Any] = {"seed": seed, "progress": progress, "checkpoint": checkpoint, "check": check}
+    return fit(net, feed, objective, steps=steps, optimizer=sampler, on_step=show, **options)
 
 
-class Thinned(Stateful):
-    """An observer that acts on every `thin`-th sample."""
-
-    unsaved = ("inputs",)
-
-    def __init__(self, thin: int) -> None:
-        checks.count("thin", thin)
-        self.thin, self.seen = thin, 0
-
-    def due(self) -> bool:
-        """Count one sample, and say whether to act on it."""
-        self.seen += 1
-        return self.seen % self.thin == 0
-
-
-class RunningAverage(Thinned):
-    """SGLD-all: the mean prediction of every `thin`-th sample on inputs named beforehand. Keeps no weights.
-
-    `average[name]` is the `Summary` for those inputs, and `sample_bytes` is what its samples would fill.
-    """
-
-    def __init__(self, inputs: Mapping[str, Any], *, thin: int = 1) -> None:
-        super().__init__(thin)
-        self.inputs = {name: batches.inputs_of(x, 512) for name, x in inputs.items()}
-        self.summaries = {name: Summary() for name in inputs}
-        self.sample_bytes = 0
-
-    def observe(self, net: nn.Module, x: Any = None, y: Tensor | None = None) -> None:
-        if self.due():
-            self.sample_bytes += stored_bytes(net)
-            for name, inputs in self.inputs.items():
-                self.summaries[name].update(probabilities(predict(net, inputs, 1, seed=0)[0].cpu().double()))
-
-    def __getitem__(self, name: str) -> Summary:
-        checks.choice("set of inputs", name, self.summaries)
-        if not self.sample_bytes:
-            raise ValueError(f"the running average is empty: it saw {self.seen} steps, thinned by {self.thin}")
-        return self.summaries[name]
+def _burn_in(
+    given: int | None, steps: int, sampler: Any, banks: list[SampleBank], batches: int, *, climbs: bool
+) -> int:
+    """The burn-in. A sampler that has step sizes to find gets it as its warm-up."""
+    groups = sampler.param_groups if isinstance(sampler, Sampler) else []
+    finding = [group for group in groups if group["lr"] is None and group["step"] < (group["warmup"] or 1)]
+    skipped = max((bank.burn_in - bank.seen for bank in banks), default=0)
+    if given is None:
+        wanted = max([group["warmup"] - group["step"] for group in finding] + [steps // 2])
+        given = wanted if (finding or climbs) and skipped <= 0 else 0
+    checks.count("burn_in", given, least=0)
+    if given >= steps:
+        raise ValueError(f"a burn-in of {given} steps leaves no samples of a chain of {steps} steps")
+    for group in finding:
+        least = group["warmup"] - group["step"] if group["warmup"] else LEAST_WARMUP
+        if (room := given or skipped) < least:
+            raise ValueError(f"the sampler finds its step sizes in the burn-in, which needs {least} steps or more")
+        group.update(warmup=group["warmup"] or room, batches=batches)
+    return given
 
 
-class Trace(Thinned):
-    """The raw outputs of every `thin`-th sample on a few inputs, for diagnostics."""
-
-    def __init__(self, x: Any, *, thin: int = 1) -> None:
-        super().__init__(thin)
-        self.inputs = batches.inputs_of(x, 512)
-        self._outputs: list[Tensor] = []
-
-    def observe(self, net: nn.Module, x: Any = None, y: Tensor | None = None) -> None:
-        if self.due():
-            self._outputs.append(predict(net, self.inputs, 1, seed=0)[0].cpu())
-
-    @property
-    def outputs(self) -> Tensor:
-        """(samples, rows, ...), like `predict`."""
-        if not self._outputs:
-            raise ValueError(f"the trace is empty: it saw {self.seen} steps, thinned by {self.thin}")
-        return torch.stack(self._outputs)
-
-
-class Moments(Stateful):
-    """The running mean and standard deviation of each parameter (Eq. 11 of Shen et al.; Welford's update)."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.mean: dict[str, Tensor] = {}
-        self._squares: dict[str, Tensor] = {}
-
-    @torch.no_grad()
-    def observe(self, net: nn.Module, x: Any = None, y: Tensor | None = None) -> None:
-        self.count += 1
-        for name, w in net.named_parameters():
-            if self.count == 1:
-                self.mean[name], self._squares[name] = w.detach().clone(), torch.zeros_like(w)
-            delta = w - self.mean[name]
-            self.mean[name].add_(delta, alpha=1 / self.count)
-            self._squares[name].addcmul_(delta, delta, value=1 - 1 / self.count)
-
-    def sd(self, name: str) -> Tensor:
-        if not self.count:
-            raise ValueError("the moments are empty: they have seen no samples")
-        return (self._squares[name] / self.count).sqrt_()
+def _require_samples(shown: int, banks: list[SampleBank]) -> None:
+    if not shown:
+        raise ValueError("the sampler explores on all steps after the burn-in: run a whole cycle")
+    for bank in banks:
+        if not len(bank) and bank.burn_in + bank.thin > bank.seen + shown:
+            raise ValueError(
+                f"a bank with burn-in {bank.burn_in} and thinning {bank.thin} would stay empty: the chain has "
+                f"{shown} steps after its own burn-in"
+            )

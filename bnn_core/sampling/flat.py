@@ -1,14 +1,17 @@
 """A plain network as a function of one vector of weights, and its data: what HMC, Laplace and SWAG start from."""
 
-import copy
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .._support import batches, checks
-from .._support.inputs import remember_columns
+from .._support import calls, models
+from .._support.copies import copied
+from .._support.randomness import GLOBAL_LOCK
+from .._support.sharing import has_foreign_code
 from ..ensembles import NetworkSource
 from ..posteriors import GaussianPosterior, sources
 
@@ -21,18 +24,19 @@ def require_plain(net: nn.Module, method: str) -> None:
         raise ValueError(f"{method} takes one network with plain weights, but this one already is a posterior")
 
 
-def stream(net: nn.Module, data: Any, batch_size: int) -> Iterator[tuple[Any, Tensor]]:
-    """Checked batches (inputs, targets), as `net` takes them. It remembers a frame's columns, so pass a copy."""
-    checks.count("batch_size", batch_size)
-    in_memory, rows = batches.in_memory(data), 0
-    for batch in [data] if in_memory else batches.loader(data, batch_size):
-        pair = batches.prepared(batch, net)
-        rows += batches.check_rows(pair)
-        remember_columns(net, *batches.split(batch))
-        for part in batches.slices(pair, batch_size) if in_memory else [pair]:
-            yield batches.move(part, batches.device_of(net))
-    if not rows:
-        raise ValueError("the data must not be empty: there are no rows")
+@contextmanager
+def plain_attention(net: nn.Module) -> Iterator[None]:
+    """Torch's fused attention has no second derivative and no rule for vmap. The switches are one for all threads."""
+    if not has_foreign_code(net) and not any(isinstance(m, nn.MultiheadAttention) for m in models.modules(net)):
+        yield
+        return
+    with GLOBAL_LOCK, sdpa_kernel(SDPBackend.MATH):
+        fused = torch.backends.mha.get_fastpath_enabled()
+        try:
+            torch.backends.mha.set_fastpath_enabled(False)
+            yield
+        finally:
+            torch.backends.mha.set_fastpath_enabled(fused)
 
 
 def precise(values: Tensor) -> Tensor:
@@ -72,7 +76,7 @@ class FlatNetwork:
     @torch.no_grad()
     def network(self, w: Tensor) -> nn.Module:
         """A copy of the network with the weights `w`."""
-        net = copy.deepcopy(self.net)
+        net = copied(self.net)
         for name, values in zip(self.names, self.split(w), strict=True):
             net.get_parameter(name).copy_(values)
         return net
@@ -86,4 +90,4 @@ class _Caller(nn.Module):
         self.net = net
 
     def forward(self, x: Any) -> Tensor:
-        return batches.call(self.net, x)
+        return calls.call(self.net, x)

@@ -16,18 +16,19 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from .._support import checks
+from .._support import batches, checks
 from .._support.randomness import derive, new_seed
 from ..ensembles import Ensemble, stored_bytes
+from ..inspection import Scales
 from ..likelihoods import LikelihoodLike, resolve
 from ..priors import FanIn, Prior
-from ..training import check_scales
 from .adaptation import Adaptation, jittered, start
 from .flat import precise
 from .report import HMCDiagnostics, MixingWarning, judge
 from .target import MAX_SIZE, Target
 
 MAX_SAMPLE_BYTES = 2**31
+WARMUP, MORE_WARMUP = 100, 500  # trajectories
 
 
 class State(NamedTuple):
@@ -80,14 +81,14 @@ class HMCPosterior(Ensemble, saved_as="hmc"):
 def run_hmc(
     net: nn.Module,
     data: Any,
-    likelihood: LikelihoodLike = "categorical",
+    likelihood: LikelihoodLike | None = None,
     *,
     samples: int = 200,
     chains: int = 4,
     seed: int | None = None,
     prior: Prior | None = None,
     noise_prior: tuple[float, float] = (-2.0, 1.0),
-    warmup: int = 100,
+    warmup: int | None = None,
     leapfrog: int = 100,
     thin: int = 2,
     start_steps: int = 300,
@@ -100,7 +101,8 @@ def run_hmc(
     - prior: by default `priors.FanIn()`, which suits inputs and targets of unit scale.
     - noise_prior: the mean and sd of the normal prior on the log sd of a `ConstantNoise`.
     - start_steps: of Adam, from points scattered around the weights of `net`, which need not be trained.
-    - warmup: trajectories that adapt the step sizes, and are thrown away.
+    - warmup: trajectories that adapt the step sizes, and are thrown away. By default there are 100, and then up to
+      500 more: a chain that diverges gets smaller steps, and the sampling starts again.
     - leapfrog: steps in a trajectory, on average. Raise this first if the chains do not mix.
     - thin: trajectories for each sample.
     - progress: show a bar; by default only on a terminal.
@@ -112,38 +114,43 @@ def run_hmc(
 
     for name, value in {"samples": samples, "chains": chains, "leapfrog": leapfrog, "thin": thin}.items():
         checks.count(name, value)
-    checks.count("warmup", warmup, least=10)
+    checks.count("warmup", WARMUP if warmup is None else warmup, least=10)
     checks.count("start_steps", start_steps, least=0)
     checks.positive("max_size", max_size)
-    target = Target(net, data, resolve(likelihood), FanIn() if prior is None else prior, noise_prior, max_size)
+    target = Target(net, data, resolve(likelihood, net), FanIn() if prior is None else prior, noise_prior, max_size)
     if (needed := samples * stored_bytes(net)) > MAX_SAMPLE_BYTES:
         raise ValueError(f"{samples:,} samples of this network need {needed / 2**30:.1f} GiB, and the limit is 2")
-    check_scales(net, *target.data[0], target.likelihood)
+    scales = Scales(target.flat.net, [next(batches.slices(target.data[0], 512))], target.likelihood)
+    if scales.far and isinstance(target.prior, FanIn):
+        scales.refuse()
     source = torch.Generator().manual_seed(derive(new_seed() if seed is None else seed, "hmc"))
     length = thin * max(8, math.ceil(samples / chains))  # the diagnostics need eight samples of each chain
 
     q = start(target, torch.randn(chains, len(target.centre), generator=source).to(target.centre), start_steps)
-    state, adaptation = State(q, target.log_p(q), target.gradient(q)), Adaptation(target, q, warmup)
+    state, adaptation = State(q, target.log_p(q), target.gradient(q)), Adaptation(target, q, warmup or WARMUP)
     if not (state.log_p.isfinite().all() and state.gradient.isfinite().all()):
         raise ValueError("the log posterior is not finite where the chains start: standardise the inputs and targets")
-    kept, rises = [], []
+    kept, rises, spare = list[Tensor](), list[Tensor](), 0 if warmup else MORE_WARMUP
     hidden = None if progress is None else not progress  # None: tqdm looks for a terminal
-    for number in (bar := tqdm(range(1 - warmup, length + 1), disable=hidden, leave=False)):
-        state, rise = transition(target, state, *jittered(adaptation.step, leapfrog, source), source)
-        acceptance = torch.exp(-rise).clamp(max=1)
-        bar.set_postfix(
-            stage="sampling" if number > 0 else "warm-up", acceptance=float(acceptance.mean()), refresh=False
-        )
-        if number <= 0:
-            adaptation.update(state.gradient, acceptance.to(q))
-            continue
-        rises.append(rise)
-        if number % thin == 0:
-            kept.append(target.weights(state.q))
+    with tqdm(total=adaptation.warmup + length, disable=hidden, leave=False) as bar:
+        while len(rises) < length:
+            state, rise = transition(target, state, *jittered(adaptation.step, leapfrog, source), source)
+            bar.update()
+            if adaptation.count < adaptation.warmup:
+                adaptation.update(state.gradient, torch.exp(-rise).clamp(max=1).to(q))
+            elif len(rises) < spare and adaptation.back_off(rise):
+                spare, bar.total = spare - len(rises) - 1, bar.total + len(rises) + 1
+                kept, rises = [], []
+            else:
+                rises.append(rise)
+                if len(rises) % thin == 0:
+                    kept.append(target.weights(state.q))
 
     weights = torch.stack(kept, 1)
     diagnostics = judge(target, weights, torch.stack(rises, 1))
     if diagnostics.problems:
         warnings.warn(f"HMC's samples may not be the posterior's: {diagnostics}", MixingWarning, stacklevel=2)
     evenly = torch.arange(samples) * (chains * len(kept)) // samples
-    return HMCPosterior([target.flat.network(w) for w in weights.flatten(0, 1)[evenly]], diagnostics)
+    members = [target.flat.network(w) for w in weights.flatten(0, 1)[evenly]]
+    scales.after(members[-1])
+    return HMCPosterior(members, diagnostics)

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from .._support import batches
 from ..likelihoods import Categorical, Gaussian, mean_and_log_sd, probabilities
+from .adaptation import DIVERGENT
 from .diagnostics import MAX_R_HAT, MIN_ESS, diagnose
 from .target import Target
 
-DIVERGENT = 1000  # a rise in energy beyond this means that the leapfrog steps blew up
 MIN_ACCEPTANCE = 0.4  # of any one chain
 WATCHED = 48  # predictions
 

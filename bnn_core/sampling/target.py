@@ -1,6 +1,5 @@
 """What HMC samples: the log posterior of a network on all its data, for several chains at once."""
 
-import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,12 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from .._support import batches, checks, models
+from .._support import batches, calls, checks
+from .._support.copies import copied
+from .._support.feed import Feed
 from .._support.randomness import borrowed_generator
+from ..inspection import require_classifier
 from ..layers import ConstantNoise
 from ..likelihoods import Classification, Likelihood
 from ..priors import FanIn, Normal, Prior, Uniform
-from .flat import FlatNetwork, precise, require_plain, stream
+from .flat import FlatNetwork, plain_attention, precise, require_plain
 
 MAX_WEIGHTS = 100_000
 MAX_SIZE = 200_000_000  # rows times weights, frozen ones included
@@ -40,10 +42,13 @@ class Target:
         if not isinstance(prior, Prior):
             raise TypeError(f"prior must be one of bnn.priors, such as Normal(1.0), got {type(prior).__name__}")
         checks.positive("the sd of noise_prior", noise_prior[1])
-        if isinstance(likelihood, Classification):
-            models.require_classifier(net)
-        self.data = _read(net := copy.deepcopy(net), data, max_size)
+        self.data = _read(net := copied(net), data, max_size)
         self.flat = FlatNetwork(_deterministic(net, self.data[0][0]))
+        if isinstance(likelihood, Classification):
+            check_labels = require_classifier(net, next(batches.slices(self.data[0][0], 64)), likelihood)
+            for _, y in self.data:
+                check_labels(y)
+        self.padding = _padding(self.flat)
         self.likelihood, self.prior, self.gradients = likelihood, prior, 0
         if self.flat.vector().element_size() < 4:
             raise ValueError("half-precision weights would round HMC's steps away: use float32 or float64")
@@ -101,12 +106,12 @@ class Target:
         def of_chain(w: Tensor) -> Tensor:
             return self.flat(self.flat.split(w), x)
 
-        return torch.vmap(of_chain)(w) if self.batched else torch.stack(list(map(of_chain, w)))
+        with plain_attention(self.flat.net):
+            return torch.vmap(of_chain)(w) if self.batched else torch.stack(list(map(of_chain, w)))
 
     def weights(self, q: Tensor) -> Tensor:
-        if isinstance(self.prior, Uniform):
-            return torch.where(self.precision == 0, self.prior.bound * q.tanh(), q)
-        return q
+        w = torch.where(self.precision == 0, self.prior.bound * q.tanh(), q) if isinstance(self.prior, Uniform) else q
+        return w if self.padding is None else torch.where(*self.padding, w)
 
     def position(self, w: Tensor) -> Tensor:
         """The inverse of `weights`. Weights outside a uniform prior are brought inside it."""
@@ -122,7 +127,7 @@ def _read(net: nn.Module, data: Any, max_size: float) -> list[tuple[Any, Tensor]
     if trainable > MAX_WEIGHTS:
         raise ValueError(f"run_hmc takes at most {MAX_WEIGHTS:,} trainable weights, got {trainable:,}: {instead}")
     found, rows = list[tuple[Any, Tensor]](), 0
-    for batch in stream(net, data, BATCH):
+    for batch in Feed(data, net, BATCH, seed=0).once():
         if (rows := rows + len(batch[1])) * weights > max_size:
             raise ValueError(
                 f"run_hmc reads every row at every step, so rows x weights may be at most {max_size:,.0f}: with "
@@ -132,6 +137,18 @@ def _read(net: nn.Module, data: Any, max_size: float) -> list[tuple[Any, Tensor]
             batch = _joined(found.pop(), batch)
         found.append(batch)
     return found
+
+
+def _padding(flat: FlatNetwork) -> tuple[Tensor, Tensor] | None:
+    """Which weights are embeddings' padding rows, and the values that they keep. It makes their gradients dense."""
+    held = torch.zeros_like(flat.vector(), dtype=torch.bool)
+    parts: dict[Tensor, Tensor] = dict(zip(map(flat.net.get_parameter, flat.names), flat.split(held), strict=True))
+    for layer in flat.net.modules():
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+            layer.sparse = False
+            if layer.padding_idx is not None and layer.weight in parts:
+                parts[layer.weight][layer.padding_idx] = True
+    return (held, flat.vector()) if held.any() else None
 
 
 def _joined(first: Any, second: Any) -> Any:
@@ -157,7 +174,7 @@ def _deterministic(net: nn.Module, x: Any) -> nn.Module:
             raise ValueError(f"{need}, but layer {name!r} has dropout or batch statistics on: call net.eval() first")
     x = next(batches.slices(x, 64))
     with borrowed_generator(0):
-        as_given, once, twice = batches.call(net, x), batches.call(net.eval(), x), batches.call(net, x)
+        as_given, once, twice = calls.call(net, x), calls.call(net.eval(), x), calls.call(net, x)
     checks.finite("the network's outputs", once)
     if not torch.allclose(once, twice, rtol=1e-5, atol=1e-6):
         raise ValueError(f"{need}, but the network's outputs are random, even in eval(): remove its noise")

@@ -4,6 +4,7 @@ import copy
 import html
 import math
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -12,12 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from .. import metrics, uncertainty
-from .._support import batches, checks, inputs
-from ..likelihoods import Classification, Gaussian, Items, Likelihood, LikelihoodLike, categorical, resolve
-from ..prediction import draw_seeds, predict
+from .._support import batches, checks, inputs, intake
+from ..likelihoods import Classification, Gaussian, Items, LikelihoodLike, categorical, resolve
+from ..prediction import blocks, draw_seeds, predict
 from ..uncertainty import Summary
 from .predictor import Predictor
-from .regressor import Regressor
+from .regressor import Intervals, Regressor, wreckage
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -124,7 +125,7 @@ def assess(
     data: Any,
     *,
     unseen: Any = None,
-    likelihood: LikelihoodLike = "categorical",
+    likelihood: LikelihoodLike | None = None,
     samples: int | None = None,
     batch_size: int = 512,
     seed: int = 0,
@@ -135,27 +136,30 @@ def assess(
     right answers, or unseen rows from these. "error_auroc" and "unseen_auroc" are those of the predictive entropy
     (for a regression, the model variance), and each other measure has its own, such as "unseen_auroc_log_bcu".
 
-    Use `likelihood="gaussian"` for a regression, and "bernoulli" or a `Categorical` for several labels to a row,
+    The `likelihood` is as for `NLL`. Use "bernoulli" or a `Categorical` for several labels to a row,
     which are then scored one by one. Class weights count in the NLL alone. Any other likelihood gives its own
     `scores`, and no plots. A `Predictor` or `Regressor` brings its own draws, likelihood and calibration.
     """
-    chosen, named, result = resolve(likelihood), _named(models), Assessment()
+    named, result = _named(models), Assessment()
     labelled, others = _again(data, batch_size), _again(unseen, batch_size)
     for name, given in named.items():
         model = given.model if isinstance(given, Predictor | Regressor) else given
         own = (given.samples, given.seed) if isinstance(given, Predictor | Regressor) else (samples, seed)
         draw_seeds(model, *own)  # checks all three
-        strange = None if unseen is None else batches.inputs_of(others(), batch_size, model=model)
-        if isinstance(chosen, Classification) and not isinstance(given, Regressor):
+        strange = None if unseen is None else intake.inputs_of(others(), batch_size, model=model)
+        chosen = resolve("gaussian" if isinstance(given, Regressor) else likelihood, model)
+        if isinstance(chosen, Classification):
             predictor = copy.copy(given) if isinstance(given, Predictor) else Predictor(model, *own)
             predictor.likelihood = predictor.likelihood if chosen is categorical else chosen
-            judged = _classifier(predictor, *predictor.labelled(labelled(), batch_size), strange)
+            judged = _classifier(predictor, *predictor.labelled(labelled(), batch_size)[:2], strange)
         else:
-            x, y = batches.labelled(labelled(), batch_size, model=model)
-            outputs = [i and predict(model, i, own[0], seed=own[1]).cpu() for i in (x, strange)]
-            judged = _other(Gaussian() if isinstance(chosen, Classification) else chosen, y.cpu(), *outputs)
-            if isinstance(given, Regressor):
-                judged[0].update(_intervals(given, x, y.cpu()))
+            x, y = intake.pairs(labelled(), batch_size, model=model)
+            if isinstance(chosen, Gaussian):
+                judged = _regression(name, model, draw_seeds(model, *own), chosen, x, y, strange)
+            else:
+                judged = chosen.scores(predict(model, x, own[0], seed=own[1]).cpu(), torch.cat(y).cpu()), {}, math.nan
+            if isinstance(given, Regressor) and isinstance(answer := given.predict(x), Intervals):
+                judged[0].update(_intervals(answer, torch.cat(y).cpu()))
         result.scores[name], result.curves[name], disagreement = judged
         if disagreement < COLLAPSED and len(draw_seeds(model, None, 0)) > 1:
             warnings.warn(
@@ -201,9 +205,9 @@ def _named(models: Any) -> dict[str, Any]:
 
 def _again(data: Any, batch_size: int) -> Callable[[], Any]:
     """A function that gives `data` to each model alike: a loader is read once."""
-    if data is None or isinstance(data, batches.Batched) or batches.in_memory(data):
+    if data is None or isinstance(data, batches.Batched) or intake.in_memory(data):
         return lambda: data
-    return list(batches.loader(data, batch_size)).__iter__
+    return list(intake.loader(data, batch_size)).__iter__
 
 
 def _measures(summaries: Iterable[Summary]) -> dict[str, Tensor]:
@@ -279,29 +283,46 @@ def _classifier(predictor: Predictor, x: batches.Batched, y: list[Tensor], unsee
     return scores, curves, disagreement
 
 
-def _other(likelihood: Likelihood, y: Tensor, outputs: Any, unseen: Any) -> Judged:
-    if not isinstance(likelihood, Gaussian):
-        return likelihood.scores(outputs, y), {}, math.nan
-    mean, noise_var, model_var = uncertainty.gaussian(outputs)
-    coverage = {level: metrics.interval_coverage(outputs, y, level) for level in LEVELS}
-    scores = likelihood.scores(outputs, y) | {
+def _regression(
+    name: str, model: nn.Module, seeds: list[int], likelihood: Gaussian, x: Any, y: list[Tensor], unseen: Any
+) -> Judged:
+    moments, sums, inside, targets = (
+        [],
+        defaultdict[str, float](float),
+        torch.zeros(len(LEVELS), dtype=torch.long),
+        torch.cat(y).cpu(),
+    )
+    for block in blocks(model, x, seeds):
+        outputs, some = torch.cat(list(block.draws)).cpu(), torch.cat(y[block.batches]).cpu()
+        distance = (metrics.quantiles(outputs, some) - 0.5).abs()
+        inside += torch.stack([(distance <= level / 2).sum() for level in LEVELS])
+        for metric, value in likelihood.scores(outputs, some).items():
+            sums[metric] += (value * value if metric == "rmse" else value) * len(some) / len(targets)
+        moments.append(uncertainty.gaussian(outputs.double()))
+    mean, noise_var, model_var = (torch.cat(parts).reshape(len(targets), -1) for parts in zip(*moments, strict=True))
+    coverage = dict(zip(LEVELS, (inside.double() / targets.numel()).tolist(), strict=True))
+    scores = dict(sums) | {
+        "rmse": math.sqrt(sums["rmse"]),
         "coverage": coverage[0.9],
         "noise_sd": float(noise_var.mean().sqrt()),
         "model_sd": float(model_var.mean().sqrt()),
     }
     if unseen is not None:
-        scores |= _aurocs("unseen", _variances(outputs), _variances(unseen), "model_sd")
-    curves = {"coverage": coverage, "mean": mean.flatten(), "target": y.flatten()}
-    return scores, curves, float(model_var.mean() / (model_var + noise_var).mean())
+        others = [uncertainty.gaussian(torch.cat(list(b.draws)).cpu().double()) for b in blocks(model, unseen, seeds)]
+        scores |= _aurocs("unseen", _variances(moments), _variances(others), "model_sd")
+    curves = {"coverage": coverage, "mean": mean.flatten(), "target": targets.flatten()}
+    if fault := wreckage(targets.reshape(mean.shape), mean, noise_var + model_var):
+        warnings.warn(f"{name!r} is no fit: {fault}", stacklevel=3)
+    return scores, curves, math.nan if fault else float(model_var.mean() / (model_var + noise_var).mean())
 
 
-def _variances(outputs: Tensor) -> dict[str, Tensor]:
+def _variances(moments: list[tuple[Tensor, Tensor, Tensor]]) -> dict[str, Tensor]:
     """Summed over the targets. They rank rows as the sds do."""
-    noise, model = (values.reshape(len(values), -1).sum(1) for values in uncertainty.gaussian(outputs)[1:])
+    noise, model = (torch.cat([part[k].reshape(len(part[k]), -1).sum(1) for part in moments]) for k in (1, 2))
     return {"model_sd": model, "noise_sd": noise, "total_sd": model + noise}
 
 
-def _intervals(regressor: Regressor, x: batches.Batched, y: Tensor) -> dict[str, float]:
-    *_, lower, upper = regressor.predict(x)
-    inside = (lower <= y.reshape(lower.shape)) & (y.reshape(lower.shape) <= upper)
+def _intervals(answer: Intervals, y: Tensor) -> dict[str, float]:
+    lower, upper, y = answer.lower, answer.upper, y.reshape(answer.lower.shape)
+    inside = (lower <= y) & (y <= upper)
     return {"interval_coverage": float(inside.double().mean()), "interval_width": float((upper - lower).mean())}

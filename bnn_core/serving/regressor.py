@@ -1,18 +1,20 @@
 """A regression's posterior, packed with an interval that held-out rows make good."""
 
 import math
-from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, nn
 
 from .. import uncertainty
-from .._support import batches, checks
-from .._support.inputs import remember_columns
+from .._support import batches, checks, intake, seen
+from .._support.columns import remember_columns
 from ..layers import Standardised
 from ..prediction import blocks, draw_seeds
+from .grounds import Grounds
 from .kept import KeptDraws
+
+UNCALIBRATED = "there are no intervals until the Regressor is calibrated: call calibrate on held-out rows"
 
 
 class Intervals(NamedTuple):
@@ -25,12 +27,28 @@ class Intervals(NamedTuple):
     upper: Tensor
 
 
+class Spreads(NamedTuple):
+    """The answers of a `Regressor` that is not calibrated: `Intervals` without their ends."""
+
+    mean: Tensor
+    noise_sd: Tensor
+    model_sd: Tensor
+
+    @property
+    def lower(self) -> NoReturn:
+        raise ValueError(UNCALIBRATED)
+
+    @property
+    def upper(self) -> NoReturn:
+        raise ValueError(UNCALIBRATED)
+
+
 class Regressor:
     """A posterior that gives intervals, mean +- factor * sqrt(noise_sd^2 + model_sd^2), from draws fixed by `seed`.
 
-    The model gives a mean and a log sd for each target, as one that ends in `ConstantNoise` does. Until `calibrate`
-    is called the factor is the normal distribution's for `coverage`, which promises nothing. A calibrated factor
-    belongs to the model, draws and coverage with which it was fitted: calibrate again after changing any of them.
+    The model gives a mean and a log sd for each target, as one that ends in `ConstantNoise` does. A model's own sds
+    can be far too small, so there are no intervals until `calibrate` has set the factor. It belongs to the model, draws
+    and coverage with which it was fitted: after a change to any of them, the regressor must be calibrated again.
     """
 
     def __init__(
@@ -49,16 +67,21 @@ class Regressor:
         self.factors: list[float] | None = None  #: one for each target, once calibrated
         scalings = (m.y_mean for m in model.modules() if isinstance(m, Standardised))
         self.target_shape = next((list(y.shape) for y in scalings if y is not None), None)
+        self.grounds: Grounds | None = None
         self._kept = KeptDraws()
 
-    def predict(self, x: Any) -> Intervals:
-        """Each row's mean, its two standard deviations, and the ends of its interval."""
-        mean, noise_var, model_var = self._moments(batches.inputs_of(x, self.batch_size, model=self.model))
-        normal = [NormalDist().inv_cdf((1 + self.coverage) / 2)]
-        half = mean.new_tensor(self.factors or normal) * (noise_var + model_var).sqrt()
-        columns = mean, noise_var.sqrt(), model_var.sqrt(), mean - half, mean + half
-        one_column = mean.shape[1] == 1 and not self.target_shape
-        return Intervals(*(column[:, 0] if one_column else column for column in columns))
+    def predict(self, x: Any) -> Intervals | Spreads:
+        """Each row's mean, its two standard deviations and, once calibrated, the ends of its interval."""
+        if self.grounds is not None:
+            self.grounds.require(self)
+        mean, noise_var, model_var = self._moments(intake.inputs_of(x, self.batch_size, model=self.model))
+        columns = [mean, noise_var.sqrt(), model_var.sqrt()]
+        if self.factors is not None:
+            half = mean.new_tensor(self.factors) * (noise_var + model_var).sqrt()
+            columns += [mean - half, mean + half]
+        if mean.shape[1] == 1 and not self.target_shape:
+            columns = [column[:, 0] for column in columns]
+        return Spreads(*columns) if self.factors is None else Intervals(*columns)
 
     def calibrate(self, data: Any) -> "Regressor":
         """Fit the factor on `(x, y)` or a DataLoader that training never saw (split conformal prediction).
@@ -67,19 +90,27 @@ class Regressor:
         one are exchangeable, the new interval holds its target with probability at least `coverage`. That is an
         average over rows and over calibration sets, for each target on its own.
         """
-        inputs, y = batches.labelled(data, self.batch_size, model=self.model)
-        checks.finite("the targets", y)
+        inputs, parts = intake.pairs(data, self.batch_size, model=self.model)
+        checks.finite("the targets", y := torch.cat(parts).cpu())
+        seen.require_unseen(self.model, zip(inputs, parts, strict=True))
         if (rank := math.ceil((len(y) + 1) * self.coverage - 1e-9)) > len(y):
             least = math.ceil(self.coverage / (1 - self.coverage) - 1e-9)
             raise ValueError(f"a coverage of {self.coverage:g} needs at least {least} calibration rows, got {len(y)}")
         mean, noise_var, model_var = self._moments(inputs)
         if y.ndim > 2 or y.numel() != mean.numel():
             raise ValueError(f"the targets have shape {tuple(y.shape)}, but the means {tuple(mean.shape)}")
-        scores = (y.cpu().reshape(mean.shape) - mean).abs() / (noise_var + model_var).sqrt()
+        if fault := wreckage(y.reshape(mean.shape), mean, noise_var + model_var):
+            raise ValueError(f"the model cannot be calibrated: {fault}")
+        scores = (y.reshape(mean.shape) - mean).abs() / (noise_var + model_var).sqrt()
         checks.finite("the residuals over the predicted sds", scores)
         self.factors, self.target_shape = scores.kthvalue(rank, 0).values.tolist(), list(y.shape[1:])
-        if batches.in_memory(data):
-            remember_columns(self.model, *batches.split(data))
+        if intake.in_memory(data):
+            remember_columns(self.model, *intake.split(data))
+        return self._vouch()
+
+    def _vouch(self) -> "Regressor":
+        """Take the present model and settings as those that the factors are for."""
+        self.grounds = Grounds.of(self, "samples", "seed", "coverage")
         return self
 
     def _moments(self, inputs: batches.Batched) -> list[Tensor]:
@@ -89,19 +120,20 @@ class Regressor:
         parts = [uncertainty.gaussian(torch.cat(list(block.draws)).cpu().double()) for block in found]
         return [torch.cat([rows.reshape(len(rows), -1) for rows in moment]) for moment in zip(*parts, strict=True)]
 
-    def settings(self) -> dict[str, Any]:
-        """Everything but the model, as plain data."""
-        names = ("samples", "seed", "coverage", "batch_size", "factors", "target_shape")
-        return {name: getattr(self, name) for name in names}
-
-    @classmethod
-    def from_settings(cls, model: nn.Module, settings: dict[str, Any]) -> "Regressor":
-        options = dict(settings)
-        fitted = options.pop("factors"), options.pop("target_shape")
-        regressor = cls(model, **options)
-        regressor.factors, regressor.target_shape = fitted
-        return regressor
-
     def __repr__(self) -> str:
         factors = self.factors and [round(factor, 3) for factor in self.factors]
         return f"Regressor(samples={self.samples}, coverage={self.coverage:g}, factors={factors})"
+
+
+def wreckage(y: Tensor, mean: Tensor, variance: Tensor) -> str:
+    """What shows that a regression has diverged, if anything does. Each argument is (rows, targets)."""
+    spread, error = y.double().std(0, correction=0), (y - mean).square().mean(0).sqrt()
+    sd = variance.sqrt().median(0).values
+    lost = ~sd.isfinite() | ((spread > 0) & (sd > spread) & (error > 2 * spread)) | ((spread > 0) & (sd > 1e3 * spread))
+    if not lost.any() or (len(y) < 10 and sd.isfinite().all()):
+        return ""
+    k = int(lost.nonzero()[0])
+    return (
+        f"its errors ({error[k]:.3g}) or its sd ({sd[k]:.3g}) far exceed the targets' own sd ({spread[k]:.3g}), so its "
+        "training or chain has diverged. Use a smaller step size, and bnn.standardised for data far from unit scale"
+    )

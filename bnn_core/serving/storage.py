@@ -1,14 +1,15 @@
 """Saving a model, `Predictor` or `Regressor` as safetensors. A file holds tensors and a JSON description, never code.
 
 The description, under the metadata key "bnn_core", has the format's version, the kind of object, and for each
-network where its posteriors sit and the settings of its layers. The architecture comes from the caller.
+network where its posteriors sit and the settings of its layers. The architecture comes from the caller. A second key
+holds a checksum of the description, and of each tensor's name, type and shape.
 """
 
-import copy
 import hashlib
 import itertools
 import json
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,18 +17,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._support import models
+from .._support.columns import COLUMNS, known_columns
+from .._support.copies import copied
 from .._support.files import write_atomically
-from .._support.inputs import COLUMNS, known_columns
 from .._support.randomness import borrowed_generator
 from ..convert import COUNTERPARTS, DROPOUTS, attach, keep_on
-from ..ensembles import SAVED_KINDS, NetworkSource
+from ..ensembles import SAVED_KINDS, Ensemble, NetworkSource
 from ..layers import BayesianLayer, MCDropout, Standardised
 from ..posteriors import GaussianPosterior, draw_once_per_call
+from . import settings
 from .predictor import Predictor
 from .regressor import Regressor
 
-FORMAT_VERSION = 1
-KEY = "bnn_core"
+FORMAT_VERSION = 2
+KEY, SEAL = "bnn_core", "bnn_core_sha256"
 # Settings that change what a layer computes without changing the shape of any tensor.
 SETTINGS = ("stride", "padding", "dilation", "groups", "padding_mode", "kernel_size", "num_heads", "batch_first")
 
@@ -60,16 +64,14 @@ def save(
     description = {
         "version": FORMAT_VERSION,
         "model": _describe(model),
-        "predictor": saved.settings() if isinstance(saved, Predictor) else None,
         "sha256": _checksum(tensors),
     }
     optional = {
-        "regressor": isinstance(saved, Regressor) and saved.settings(),
         "columns": known_columns(model),
         "borrowed": borrowed,
     }
-    description |= {name: value for name, value in optional.items() if value}
-    write_atomically(path, serialise(tensors, {KEY: json.dumps(description)}))
+    text = json.dumps(description | settings.of(saved) | {name: value for name, value in optional.items() if value})
+    write_atomically(path, serialise(tensors, {KEY: text, SEAL: _seal(text, tensors)}))
 
 
 def load(path: str | os.PathLike[str], net: nn.Module) -> Any:
@@ -88,8 +90,8 @@ def load(path: str | os.PathLike[str], net: nn.Module) -> Any:
             )
         tensors |= {name: known[checksum] for name, checksum in borrowed.items()}
     try:
-        model = _rebuild(description["model"], net)
-        _fill(model, tensors)
+        model = _rebuild(json.loads(_uncompiled(json.dumps(description["model"]))), net)
+        _fill(model, {_uncompiled(name): value for name, value in tensors.items()})
     except _UnknownKind as kind:
         raise ValueError(
             f"{path} holds a posterior of the unknown kind '{kind}': first import the module whose class has that "
@@ -101,9 +103,21 @@ def load(path: str | os.PathLike[str], net: nn.Module) -> Any:
         vars(module).pop(COLUMNS, None)  # those of `net` belong to other weights
     if "columns" in description:
         vars(model)[COLUMNS] = description["columns"]
-    if "regressor" in description:
-        return Regressor.from_settings(model, description["regressor"])
-    return model if description["predictor"] is None else Predictor.from_settings(model, description["predictor"])
+    if description["version"] == 1:  # whose draws did not depend on the seed
+        for ensemble in (module for module in model.modules() if isinstance(module, Ensemble)):
+            served = description.get("regressor") or description.get("predictor") or {}
+            ensemble.last_of_each = served.get("samples", len(ensemble)) < len(ensemble)
+    return settings.served(model, description)
+
+
+def _seal(text: str, tensors: dict[str, Tensor]) -> str:
+    forms = [f"{name}{tensors[name].dtype}{list(tensors[name].shape)}" for name in sorted(tensors)]
+    return hashlib.sha256("".join([text, *forms]).encode()).hexdigest()
+
+
+def _uncompiled(names: str) -> str:
+    """`torch.compile` puts "_orig_mod" into the names of a model's parts."""
+    return re.sub(r"\b_orig_mod\.|\.?\b_orig_mod\b", "", names)
 
 
 def _by_checksum(net: nn.Module) -> dict[str, Tensor]:
@@ -128,15 +142,20 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise FileNotFoundError(f"there is no saved model at {path}")
     try:
         with safe_open(path, "pt") as file:
-            text = (file.metadata() or {}).get(KEY)
+            text = (metadata := file.metadata() or {}).get(KEY)
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
         description = None if text is None else json.loads(text)
     except (SafetensorError, ValueError) as error:
         raise ValueError(f"{path} is truncated, damaged or not a safetensors file ({error})") from None
     if not isinstance(description, dict):
-        raise ValueError(f"{path} is a safetensors file, but bnn.save did not write it")
-    if (version := description.get("version")) != FORMAT_VERSION:
-        raise ValueError(f"{path} has format version {version}, newer than this release's {FORMAT_VERSION}: upgrade")
+        raise ValueError(f"{path} is a safetensors file, but bnn.save did not write it, or it is damaged")
+    if (version := description.get("version")) not in (1, FORMAT_VERSION):
+        raise ValueError(
+            f"{path} has format version {version}: it is damaged, or newer than this release's {FORMAT_VERSION}, and "
+            "you must upgrade"
+        )
+    if (version > 1 or SEAL in metadata) and metadata.get(SEAL) != _seal(text or "", tensors):
+        raise ValueError(f"{path} is damaged: its description does not match its checksum")
     if description.get("sha256") != _checksum(tensors):
         raise ValueError(f"{path} is damaged: its tensors do not match their checksum")
     return description, tensors
@@ -150,8 +169,8 @@ def _layers(net: nn.Module) -> dict[str, str]:
         if isinstance(module, MCDropout):
             found[name] = "MCDropout"
         elif kind.__module__.startswith("torch.nn.modules") and not kind.__module__.endswith(("container", ".module")):
-            settings = ", ".join(f"{key}={getattr(module, key)}" for key in SETTINGS if hasattr(module, key))
-            found[name] = f"{'Linear' if issubclass(kind, nn.Linear) else kind.__name__}({settings})"
+            geometry = ", ".join(f"{key}={getattr(module, key)}" for key in SETTINGS if hasattr(module, key))
+            found[name] = f"{'Linear' if issubclass(kind, nn.Linear) else kind.__name__}({geometry})"
     return found
 
 
@@ -166,7 +185,7 @@ def _describe(model: nn.Module) -> dict[str, Any]:
     if any(isinstance(part, dict) and "kind" in part for part in (own, *_parts(own))):
         raise ValueError(f"{type(model).__name__}.describe() must not use the key 'kind', which marks a network")
     own = _convert(own, lambda part: _describe(part) if isinstance(part, nn.Module) else part)
-    return {"kind": model.saved_as, **own}
+    return {"kind": model.saved_as, **own} | ({"last_of_each": True} if vars(model).get("last_of_each") else {})
 
 
 def _parts(description: dict[str, Any]) -> list[Any]:
@@ -202,8 +221,8 @@ def _describe_network(model: nn.Module) -> dict[str, Any]:
         if isinstance(module, MCDropout) and (module.shared or module.sequences)
     }
     optional: dict[str, Any] = {"masks": masks} if masks else {}
-    if isinstance(model, Standardised):
-        optional["standardised"] = [model.x_mean.shape, None if model.y_mean is None else model.y_mean.shape]
+    if isinstance(scaled := models.unwrapped(model), Standardised):
+        optional["standardised"] = [scaled.x_mean.shape, None if scaled.y_mean is None else scaled.y_mean.shape]
     return optional | {
         "kind": "network",
         "layers": _layers(model),
@@ -216,7 +235,7 @@ def _describe_network(model: nn.Module) -> dict[str, Any]:
 
 def _rebuild(description: dict[str, Any], net: nn.Module) -> nn.Module:
     if (kind := description["kind"]) == "network":
-        return _rebuild_network(description, copy.deepcopy(net))
+        return _rebuild_network(description, copied(net))
     if kind not in SAVED_KINDS:
         raise _UnknownKind(kind)
     given = _parts(net.describe()) if isinstance(net, NetworkSource) else [net]
@@ -229,9 +248,12 @@ def _rebuild(description: dict[str, Any], net: nn.Module) -> nn.Module:
             raise ValueError("net is an empty ensemble; pass one member's network")
         return _rebuild(part, template)
 
-    own = _convert({name: value for name, value in description.items() if name != "kind"}, revive)
+    own = _convert({name: value for name, value in description.items() if name not in ("kind", "last_of_each")}, revive)
     with borrowed_generator(0):  # a constructor may draw first weights, which must not move the caller's generator
-        return SAVED_KINDS[kind].rebuild(own)
+        model = SAVED_KINDS[kind].rebuild(own)
+    if description.get("last_of_each"):
+        vars(model)["last_of_each"] = True
+    return model
 
 
 def _rebuild_network(description: dict[str, Any], model: nn.Module) -> nn.Module:

@@ -15,7 +15,6 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 import bnn_core as bnn
 from bnn_core.prediction import IdenticalDrawsWarning
 from bnn_core.rejection import Coverage
-from bnn_core.training import ScaleWarning
 
 X = torch.randn(60, 5, generator=torch.Generator().manual_seed(0))
 Y = X[:, :3].argmax(1)

@@ -35,7 +35,7 @@ def hessian(posterior):
 
 def naive_jacobian(net, x, layer=None):
     """(rows, outputs, weights). A layer's bias is the last column of its weights."""
-    outputs = bnn._support.batches.call(net.eval(), x)
+    outputs = bnn._support.calls.call(net.eval(), x)
 
     def row(f):
         if layer is None:

@@ -1,9 +1,6 @@
-"""What a release offered and wrote. Run with that release first on PYTHONPATH, it writes the fixtures of its tests."""
+"""What release 0.1.0 wrote, and how: `main` ran with that release first on PYTHONPATH."""
 
-import ast
 import copy
-import importlib
-import inspect
 import json
 from pathlib import Path
 
@@ -11,59 +8,11 @@ import torch
 from torch import nn
 
 import bnn_core as bnn
-from bnn_core.experiments import checkpoints
 from bnn_core.experiments.sgld import Track
 from bnn_core.experiments.teaching import Isolated
+from bnn_core.harness import checkpoints
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "release-0.1.0"
-
-
-def arguments(function):
-    """Each argument as "kind name" or "kind name=default". A default that is no plain value shows as "..."."""
-    try:
-        found = inspect.signature(function).parameters.values()
-    except ValueError:  # a subclass of a built-in
-        return []
-
-    def default(value):
-        if value is inspect.Parameter.empty:
-            return ""
-        return f"={value!r}" if isinstance(value, str | int | float | None) else "=..."
-
-    return [f"{p.kind.name.lower()} {p.name}{default(p.default)}" for p in found]
-
-
-def entries(path, value):
-    if not (inspect.isclass(value) or inspect.isfunction(value)):
-        return {path: None}
-    found = {path: arguments(value)}
-    for base in getattr(value, "__mro__", ()):
-        for name in vars(base) if base.__module__.startswith("bnn_core") else ():
-            if not name.startswith("_") or name in ("__call__", "__len__", "__iter__", "__getitem__"):
-                member = getattr(value, name)
-                found[f"{path}.{name}"] = (
-                    arguments(member) if inspect.isfunction(member) or inspect.ismethod(member) else None
-                )
-    return found
-
-
-def inventory():
-    """For each module, what it defines or exports, and each class's members, with their arguments."""
-    package, modules = Path(bnn.__file__).parent, {}
-    for file in sorted(package.rglob("*.py")):
-        name = ".".join(file.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
-        module = importlib.import_module(name)
-        names = list(getattr(module, "__all__", ()))
-        for node in ast.parse(file.read_text()).body:
-            if isinstance(node, ast.FunctionDef | ast.ClassDef):
-                names.append(node.name)
-            elif isinstance(node, ast.Assign | ast.AnnAssign):
-                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-                names += [n.id for target in targets for n in ast.walk(target) if isinstance(n, ast.Name)]
-        modules[name] = {}
-        for public in sorted(n for n in names if not n.startswith("_")):
-            modules[name] |= entries(public, getattr(module, public))
-    return modules
 
 
 def small():
@@ -104,21 +53,18 @@ def chain(folder=None, steps=12):
             "bdk": Isolated(d.BDK(copy.deepcopy(net), decay_steps=12)),
             "vbdk": d.VBDK(bnn.to_bayesian(net), 60),
             "bdpk": d.BDPK(bnn.to_bayesian(net), 60),
-            "apd": d.APD(net, hidden=2, batch_size=2, critic_steps=1),
+            "apd": d.APD(net, hidden=2, batch_size=2, critic_steps=1, lr=1e-4, keep_spread=False),
         }
     file = folder and checkpoints.Checkpoints(folder, torch.device("cpu")).file("chain", observers)
     sampler = bnn.SGLD(net.parameters(), 1e-4, 60, precondition=True, seed=0)
-    bnn.run_chain(net, (x, y), sampler, observers.values(), steps=steps, batch_size=20, seed=0, checkpoint=file)
+    bnn.run_chain(
+        net, (x, y), sampler, observers.values(), steps=steps, burn_in=0, batch_size=20, seed=0, checkpoint=file
+    )
     return observers
 
 
 def main():
     FOLDER.mkdir(exist_ok=True)
-    lines = [
-        json.dumps(module) + ": {\n" + ",\n".join(f" {json.dumps(k)}: {json.dumps(v)}" for k, v in found.items()) + "}"
-        for module, found in inventory().items()
-    ]
-    (FOLDER / "inventory.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     observers, answers = chain(), {}
     torch.manual_seed(0)
     models = {name: bnn.to_bayesian(NETWORKS[name](), 0.05, only="0") for name in ("table", "mixed")}

@@ -164,7 +164,7 @@ def test_the_gradient_is_autograds_on_all_the_rows(make, monkeypatch):
     for w, gradient in zip(q, target.gradient(q), strict=True):
         net = target.flat.network(w)
         trainable = [p for p in net.parameters() if p.requires_grad]
-        nll = nn.functional.cross_entropy(bnn._support.batches.call(net, X), LABELS, reduction="sum")
+        nll = nn.functional.cross_entropy(bnn._support.calls.call(net, X), LABELS, reduction="sum")
         expected.append(sum(priors.FanIn().log_prob(p).sum() for p in trainable) - nll)
         assert_close(gradient, torch.cat([g.flatten() for g in torch.autograd.grad(expected[-1], trainable)]))
     assert_close(target.log_p(q).diff(), torch.stack(expected).diff().double(), rtol=0, atol=1e-4)
