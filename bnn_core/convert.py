@@ -179,7 +179,7 @@ def standardised(net: nn.Module, data: Any, *, feature_dim: int = 1) -> Standard
         raise TypeError(f"standardise a network before it is trained or sampled, and not a {type(net).__name__}")
     found = [data] if intake.in_memory(data) else list(intake.loader(data))
     pairs = [intake.split(batch) if intake.has_targets(batch) else (batch, None) for batch in found]
-    if not pairs or any(len(batches.tensors(x)) != 1 for x, _ in pairs):
+    if not pairs or any(len(batches.tensors(intake.as_tensors(x))) != 1 for x, _ in pairs):
         raise ValueError("standardised needs rows of one array of inputs, as x or (x, y)")
     x = torch.cat([batches.tensors(intake.as_tensors(x, torch.float64))[0] for x, _ in pairs])
     y = None if pairs[0][1] is None else torch.cat([targets(y, torch.float64) for _, y in pairs])

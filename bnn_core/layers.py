@@ -191,4 +191,5 @@ class Standardised(nn.Module):
                 f"the network gives {outputs.shape[-1]} outputs, but the targets need {2 * self.y_mean.numel()}: a "
                 "mean and a log sd for each. For a classifier, pass only the inputs: bnn.standardised(net, x)"
             )
+        mean = mean.to(torch.promote_types(mean.dtype, self.y_mean.dtype))
         return torch.cat([self.y_mean + self.y_sd * mean, log_sd + self.y_sd.log()], -1)

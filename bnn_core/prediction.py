@@ -20,7 +20,7 @@ from .uncertainty import Summary
 
 MAX_OUTPUT_BYTES = 2**31  # that `predict` will hold at once
 PROBE_FROM = 16  # batches
-BLOCK_OF_DRAW, BLOCK_OF_DRAWS = 2**21, 2**25  # outputs at which a block ends: in one draw, and in all
+BLOCK_OF_DRAW, BLOCK_OF_DRAWS = 2**21, 2**24  # outputs at which a block ends: in one draw, and in all
 
 
 class IdenticalDrawsWarning(UserWarning):

@@ -227,12 +227,15 @@ def test_a_chapters_parameters_and_folder_as_people_type_them(home, tmp_path, mo
     assert (home / "nb" / "01-small.ipynb").is_file() and not list(Path().iterdir())
 
 
-def test_a_dead_kernel_is_one_line(home, tmp_path, monkeypatch, caplog):
+def test_a_dead_kernel_is_one_line_and_costs_no_earlier_result(home, tmp_path, monkeypatch, caplog):
     small_chapter(tmp_path, monkeypatch, "import os; os._exit(9)")
+    Path("runs").mkdir()
+    Path("runs/01-small.ipynb").write_text("an earlier result")
     message = command(monkeypatch, "chapter 1")
     assert "01-small stopped: its kernel died" in message and "\n" not in message
     assert not [entry for entry in caplog.records if entry.levelno >= logging.WARNING]
-    assert Path("runs/01-small.ipynb").is_file()
+    assert Path("runs/01-small.ipynb").read_text() == "an earlier result"
+    assert "runs/01-small.unfinished.ipynb" in message and Path("runs/01-small.unfinished.ipynb").is_file()
 
 
 def test_a_stray_file_among_records_is_named_and_skipped(tmp_path, monkeypatch, capsys):

@@ -53,7 +53,7 @@ def variational(objective=ELBO, **options):
 def chained(observe, sampler=bnn.SGLD):
     def train(net, file):
         observer, moves = observe(net), sampler(net.parameters(), 1e-3, 24, 1.0, 1.0, warmup=2, seed=0)
-        options = {"steps": STEPS, "batch_size": 8, "seed": 0, "checkpoint": file({"it": observer})}
+        options = {"steps": STEPS, "burn_in": 0, "batch_size": 8, "seed": 0, "checkpoint": file({"it": observer})}
         bnn.run_chain(net, (X, Y), moves, [observer], **options)
         return getattr(observer, "model", observer)
 
@@ -148,12 +148,17 @@ def test_a_draw_is_one_network_whatever_the_batch_size(kind):
 
 def test_save_and_load(kind, tmp_path):
     model, path = trained(kind), tmp_path / "saved.safetensors"
-    predictor = bnn.Predictor(model, 4, rule=bnn.rejection.Coverage(0.5)).calibrate((X, Y), temperature_share=0)
+    predictor = bnn.Predictor(model, 4, rule=bnn.rejection.Coverage(0.5)).calibrate((-X, Y), temperature_share=0)
     bnn.save(predictor, path)
     loaded = bnn.load(path, POSTERIORS[kind].net())
     assert type(loaded.model) is type(model)
     assert torch.equal(answers(loaded.model), answers(model))
     assert list(loaded.decide(X)) == list(predictor.decide(X))
+
+
+def test_it_is_not_calibrated_on_its_training_rows(kind):
+    with pytest.raises(ValueError, match="trained on 24 of these 24 rows"):
+        bnn.Predictor(trained(kind), 4).calibrate((X, Y))
 
 
 def test_resume(kind, tmp_path, monkeypatch):

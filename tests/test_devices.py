@@ -1,11 +1,12 @@
 """Every method on a stand-in for a GPU. A posterior gets these tests by being listed in `test_contract.py`."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
 from common import noise
-from stand_in import DEVICE, StandIn
+from stand_in import DEVICE, Generator, StandIn
 from test_contract import POSTERIORS, PRIOR, X, Y, mlp
 from torch import nn
 from torch.testing import assert_close
@@ -69,10 +70,29 @@ def test_a_posterior_trains_resumes_predicts_and_is_saved(kind, tmp_path, monkey
     model, x, y = train(), X.to(DEVICE), Y.to(DEVICE)
     here, there = (bnn.predict(model, rows, 2, seed=1) for rows in (X, x))
     assert here.is_cpu and there.is_mps and torch.equal(here, there.cpu())
-    predictor = bnn.Predictor(model, 2, rule=bnn.rejection.Coverage(0.5)).calibrate((x, y), temperature_share=0)
+    predictor = bnn.Predictor(model, 2, rule=bnn.rejection.Coverage(0.5)).calibrate((-x, y), temperature_share=0)
     bnn.save(predictor, tmp_path / "saved.safetensors")
     loaded = bnn.load(tmp_path / "saved.safetensors", POSTERIORS[kind].net().to(DEVICE))
     assert list(loaded.decide(x)) == list(predictor.decide(X))
+    on_the_cpu = bnn.load(tmp_path / "saved.safetensors", POSTERIORS[kind].net())
+    assert_close(on_the_cpu.probs(X), predictor.probs(X))
+
+
+def test_a_seed_gives_the_same_large_draws_on_every_device():
+    with bnn.seeded(0):
+        model = bnn.to_bayesian(mlp(bnn.MCDropout(0.3), width=2048), 0.1)
+    here = bnn.predict(model, X, 3, seed=0)
+    with patch("torch.Generator", lambda device="cpu": Generator(device) if str(device) == "cpu" else 1 / 0):
+        assert_close(bnn.predict(model.to(DEVICE), X, 3, seed=0), here)
+
+
+@pytest.mark.parametrize("loader", [False, True])
+def test_a_label_out_of_range_is_named_before_the_data_move(loader):
+    y = Y.index_fill(0, torch.tensor(23), 7)
+    data = [(X[:12], Y[:12])] * 9 + [(X[12:], y[12:])] if loader else (X, y)
+    for call in (bnn.fit, bnn.fit_laplace, run_hmc):
+        with pytest.raises(ValueError, match="label 7 is out of range"):
+            call(mlp().to(DEVICE).eval(), data)
 
 
 @pytest.mark.parametrize("points", bnn.mmd.POINTS)
@@ -101,7 +121,7 @@ def test_validation_assessment_and_attacks_take_data_on_the_device():
     model, data = bnn.to_bayesian(mlp(), 0.1), (X.sigmoid().to(DEVICE), Y.to(DEVICE))
     history = bnn.fit(model, data, bnn.ELBO(PRIOR, 24), 1, validation=data, validation_samples=2, device="mps")
     assert len(history.validation_nll) == 1
-    predictor = bnn.Predictor(model, 2).calibrate(data)
+    predictor = bnn.Predictor(model, 2).calibrate((-data[0], data[1]))
     assert str(bnn.assess(predictor, data)) == str(bnn.assess(predictor, tuple(part.cpu() for part in data)))
     assert bnn.attacks.fgsm(model, *data, samples=2).is_mps
 
@@ -120,7 +140,7 @@ def test_regression_in_the_datas_units_gives_intervals(method, tmp_path):
         model = run_hmc(model, data, "gaussian", samples=4, chains=1, warmup=10, leapfrog=1, thin=1, start_steps=1)
     else:
         model = bnn.fit_laplace(model, data, "gaussian", "all" if method == "linearised" else "last-layer")
-    regressor = bnn.Regressor(model, samples=2, coverage=0.5).calibrate(data)
+    regressor = bnn.Regressor(model, samples=2, coverage=0.5).calibrate((-data[0], -data[1]))
     bnn.save(regressor, tmp_path / "saved.safetensors")
     answer, again = regressor.predict(data[0]), bnn.load(tmp_path / "saved.safetensors", plain()).predict(X)
     assert (answer.lower < answer.upper).all() and torch.equal(answer.upper.cpu(), again.upper)

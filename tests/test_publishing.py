@@ -83,3 +83,10 @@ def test_the_records_digest_is_the_same_where_paths_sort_as_on_windows(tools, tm
     here = module.records_digest()
     monkeypatch.setattr(Path, "__lt__", lambda a, b: PureWindowsPath(str(a)) < PureWindowsPath(str(b)))
     assert module.records_digest() == here
+
+
+def test_no_action_is_a_version_for_node_20():
+    first = {"checkout": 5, "setup-python": 6, "configure-pages": 6, "upload-pages-artifact": 5, "deploy-pages": 5}
+    texts = "".join(path.read_text() for path in (ROOT / ".github" / "workflows").iterdir())
+    used = re.findall(r"actions/([\w-]+)@v(\d+)", texts)
+    assert {name for name, _ in used} == first.keys() and all(int(version) >= first[name] for name, version in used)

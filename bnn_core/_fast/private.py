@@ -1,5 +1,7 @@
 """Private calls into torch, each with the safe answer for a torch that lacks it."""
 
+import sys
+
 import torch
 from torch.autograd import forward_ad
 
@@ -29,3 +31,8 @@ def mps_generators() -> list[torch.Generator]:
     """The global generator of an Apple GPU, if there is one within reach."""
     found = torch.backends.mps.is_available() and hasattr(torch.mps, "_get_default_mps_generator")
     return [torch.mps._get_default_mps_generator()] if found else []
+
+
+def may_have_compiled() -> bool:
+    """Whether torch's compiler is loaded, which takes a second."""
+    return "torch._dynamo" in sys.modules

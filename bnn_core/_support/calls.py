@@ -1,7 +1,6 @@
 """How a model is called on a batch, and what its outputs must be."""
 
 import inspect
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from .._fast import private
 from . import models
 from .batches import apply, tensors
 from .intake import as_tensors
@@ -112,4 +112,4 @@ def require_logits(outputs: Tensor, again: Callable[[], Tensor]) -> None:
 
 def uncompiled() -> AbstractContextManager[Any]:
     """Inside the block compiled code runs as it was written, so that hooks see it and nothing is compiled anew."""
-    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+    return torch.compiler.set_stance("force_eager") if private.may_have_compiled() else nullcontext()

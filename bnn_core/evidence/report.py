@@ -160,11 +160,14 @@ def csv(records: Iterable[Record]) -> str:
     return frame(records).map(inert).to_csv(index=False, float_format="%.10g", lineterminator="\n")
 
 
+def _inline(text: str) -> str:
+    """An underscore after a letter or digit cannot open emphasis."""
+    return re.sub(r"([\\`*\[\]<>|$&{~]|(?<![^\W_])_|(?<!\S)#)", r"\\\1", " ".join(text.split()))
+
+
 def escape(text: str) -> str:
-    """`text` as Markdown that shows it literally. An underscore after a letter or digit cannot open emphasis."""
-    text = re.sub(r"([\\`*\[\]<>|$&{~]|(?<![^\W_])_|(?<!\S)#)", r"\\\1", " ".join(text.split()))
-    # At the start of a line these would open a list, a rule, a comment, a directive or a target.
-    return re.sub(r"^(\d+(?=[.)](?: |$))|(?=[-+](?:[-+ ]|$)|[%:]|\(.*\)=$))(.)", r"\1\\\2", text)
+    """`text` as Markdown that shows it literally, also where it starts a line and could open a list or a comment."""
+    return re.sub(r"^(\d+(?=[.)](?: |$))|(?=[-+](?:[-+ ]|$)|%|:::|\(.*\)=$))(.)", r"\1\\\2", _inline(text))
 
 
 def listed(names: Sequence[str]) -> str:
@@ -172,8 +175,8 @@ def listed(names: Sequence[str]) -> str:
 
 
 def markdown_table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
-    cells = [header, ["---"] * len(header), *lines]
-    return "".join("| " + " | ".join(escape(cell) for cell in line) + " |\n" for line in cells)
+    first, *others = ([_inline(cell) for cell in line] for line in (header, *lines))
+    return "".join("| " + " | ".join(line) + " |\n" for line in (first, ["---"] * len(first), *others))
 
 
 def number(metric: str, mean: float, sd: float = math.nan) -> str:

@@ -14,6 +14,7 @@ from ..likelihoods import gaussian, mean_and_log_sd
 from ..sampling.flat import precise
 from .linearised import AllWeights
 
+CLOSE = 0.2  # a log sd this near to the estimate stays as it is
 MAX_ROWS, MAX_JACOBIAN = 2000, 2**25  # rows from which it is estimated; values in their Jacobian
 
 
@@ -41,6 +42,7 @@ def estimate_noise(net: nn.Module, sample: list[Pair], rows: int) -> None:
         s = torch.stack([_left_out(jacobian[:, k], y[:, k]) for k in range(y.shape[1])]).maximum(r)
         error = error.minimum(s.hypot(s - r))
     change = error.where(error.isfinite(), r).clamp(min=1e-6 * y.std(0, correction=0) + 1e-30).log() - stated.mean(0)
+    change = change.where(change.abs() > CLOSE, 0)
     log_sd.add_((change if len(log_sd) > 1 else change.mean()).to(log_sd.dtype).to(log_sd.device))
 
 

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from .._support import models
+from .._support.randomness import borrowed_generator
+from .._support.sharing import is_foreign
 from ..ensembles import NetworkSource
 from ..posteriors import Stochastic
 
@@ -16,6 +18,9 @@ _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 def fingerprint(model: nn.Module) -> list[Any]:
     """A sum of each tensor's bits, which is the same on every device, and the numbers that set a posterior's width."""
+    if isinstance(model, NetworkSource) and is_foreign(type(model).network):  # which may write into a working copy
+        with borrowed_generator(0), torch.no_grad():
+            return fingerprint(model.network(0, model.default_samples()))
     sums, numbers = [], []
     for module in models.modules(model):
         sums += [_bits(t) for t in chain(module._parameters.values(), module._buffers.values()) if t is not None]

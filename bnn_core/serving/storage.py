@@ -151,8 +151,8 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise ValueError(f"{path} is a safetensors file, but bnn.save did not write it, or it is damaged")
     if (version := description.get("version")) not in (1, FORMAT_VERSION):
         raise ValueError(
-            f"{path} has format version {version}: it is damaged, or newer than this release's {FORMAT_VERSION}, and "
-            "you must upgrade"
+            f"{path} has format version {version}, newer than this release's {FORMAT_VERSION}: upgrade, unless the "
+            "file is damaged"
         )
     if (version > 1 or SEAL in metadata) and metadata.get(SEAL) != _seal(text or "", tensors):
         raise ValueError(f"{path} is damaged: its description does not match its checksum")

@@ -121,6 +121,6 @@ def test_wrong_types_are_named():
     with pytest.raises(TypeError, match="bnn.priors"):
         bnn.ELBO(0.1, 6)
     with pytest.raises(TypeError, match="DataLoader"):
-        bnn.fit(net(), TensorDataset(X, Y))
+        bnn.fit(net(), "rows.csv")
     with pytest.raises(TypeError, match="bnn.predict"):
         bnn.Ensemble([net()])(X)

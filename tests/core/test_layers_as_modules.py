@@ -25,9 +25,9 @@ def problem(**options):
     return bnn.to_bayesian(net, 0.1, **options), torch.randn(8, 4), torch.arange(8) % 3
 
 
-def test_initialisation_is_the_papers():
+def test_the_papers_initialisation_is_there_for_the_asking():
     torch.manual_seed(0)
-    q = bnn.BayesianLinear(200, 100).weight_posterior
+    q = bnn.BayesianLinear(200, 100, init_sigma=None).weight_posterior
     assert -10 <= q.rho.min() < -9.9 and -6.1 < q.rho.max() <= -6
     assert q.mu.std().item() == pytest.approx((2 / 200) ** 0.5, rel=0.03)
 

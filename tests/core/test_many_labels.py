@@ -1,5 +1,6 @@
 """Several labels to a row, ignored labels and class weights, against torch's own losses and the flattened problem."""
 
+import copy
 import math
 
 import pytest
@@ -96,7 +97,8 @@ def test_sequences_may_be_padded_batch_by_batch():
 
     def answers(data):
         predictor = bnn.Predictor(net, rule=Coverage(0.5), likelihood=likelihood).calibrate(data)
-        history = bnn.fit(net, data, bnn.NLL(likelihood), 1, optimizer=lambda p: torch.optim.SGD(p, 0), validation=data)
+        still = {"optimizer": lambda p: torch.optim.SGD(p, 0), "validation": data}
+        history = bnn.fit(copy.deepcopy(net), data, bnn.NLL(likelihood), 1, **still)
         scores = bnn.assess(net, data, likelihood=likelihood).scores["model"]
         return [
             predictor.threshold,

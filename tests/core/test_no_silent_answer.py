@@ -71,9 +71,17 @@ def test_a_regression_is_not_taken_for_a_classifier():
         for call in (bnn.Predictor(model).decide, lambda x, model=model: bnn.summarize(model, x)):
             with pytest.raises(ValueError, match="Regressor"):
                 call(X)
-    for call in (bnn.fit, bnn.assess):
-        with pytest.raises(ValueError, match="Regressor.*gaussian"):
-            call(net, (X, Y % 2))
+    with pytest.raises(ValueError, match="Regressor.*gaussian"):
+        bnn.fit(net, (X, Y % 2), bnn.NLL("categorical"))
+
+
+def test_a_regression_needs_no_second_word_for_it():
+    net, data = nn.Sequential(nn.Linear(5, 1), bnn.ConstantNoise()), (X, X[:, 0])
+    said, unsaid = (
+        bnn.fit(copy.deepcopy(net), data, objective, 2, seed=0) for objective in (bnn.NLL("gaussian"), None)
+    )
+    assert said == unsaid
+    assert bnn.assess(net, data).scores == bnn.assess(net, data, likelihood="gaussian").scores
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int64, torch.bool])
@@ -85,10 +93,10 @@ def test_multi_hot_targets_need_the_bernoulli_likelihood(dtype):
     assert bnn.assess(perfect, data, likelihood="bernoulli").scores["model"]["accuracy"] == 1
 
 
-def test_the_dimension_of_the_classes_is_given_or_doubted():
+def test_the_dimension_of_the_classes_is_asked_for():
     outputs = torch.randn(2, 3, 4, 5, 6)
     assert_close(bnn.probabilities(outputs, class_dim=2), outputs.softmax(2))
-    with pytest.warns(UserWarning, match="class_dim"):
+    with pytest.raises(ValueError, match="class_dim"):
         bnn.probabilities(outputs)
     for call in (bnn.summarize, lambda net, x: bnn.Predictor(net).decide(x)):
         with pytest.raises(ValueError, match="class_dim"):
@@ -101,8 +109,10 @@ def test_the_dimension_of_the_classes_is_given_or_doubted():
         lambda: nn.Sequential(nn.Linear(5, 3), nn.Softmax(1)),
         lambda: nn.Sequential(nn.Linear(5, 1), nn.Sigmoid()),
         lambda: Then(lambda z: z.softmax(1)),
+        lambda: Then(lambda z: torch.sigmoid(z).squeeze(1), 1),
+        lambda: bnn.to_bayesian(Then(lambda z: z.sigmoid(), 1)),
     ],
-    ids=["softmax", "sigmoid", "function"],
+    ids=["softmax", "sigmoid", "function", "hidden sigmoid", "bayesian"],
 )
 def test_probabilities_are_not_taken_for_logits(make):
     net, data = make(), (X, Y % 2)
@@ -112,9 +122,9 @@ def test_probabilities_are_not_taken_for_logits(make):
             call(net, data)
 
 
-def test_a_hidden_sigmoid_draws_a_warning_and_log_probabilities_are_logits():
-    with pytest.warns(UserWarning, match="sigmoid"):
-        bnn.assess(Then(lambda z: (9 * z).sigmoid(), 5), (X, X > 0), likelihood="bernoulli")
+def test_logits_between_0_and_1_and_log_probabilities_are_logits():
+    gated = Then(lambda z: z.sigmoid() / 2)
+    assert_close(bnn.Predictor(gated).probs(X), gated(X).softmax(1))
     net = Then(lambda z: z.log_softmax(1))
     assert_close(bnn.Predictor(net).probs(X), net(X).exp())
 
@@ -157,7 +167,7 @@ def test_labels_may_be_the_names_of_the_classes(form):
     net, classes = nn.Linear(5, 3), ["oak", "ash", "elm"]
     words = form([classes[label] for label in Y])
     ours, theirs = (bnn.Predictor(net, rule=Coverage(), classes=classes).calibrate((X, y)) for y in (words, Y))
-    assert ours.settings() == theirs.settings()
+    assert (ours.temperature, ours.threshold) == (theirs.temperature, theirs.threshold)
     assert bnn.assess(ours, (X, words)).scores == bnn.assess(ours, (X, Y)).scores
     with pytest.raises(ValueError, match=r"\['elm'\] are not among"):
         bnn.Predictor(net, classes=["oak", "ash", "yew"]).calibrate((X, words))
@@ -192,7 +202,8 @@ def test_an_endless_stream_trains_and_a_spent_one_is_named():
 @pytest.mark.parametrize("loader", [False, True])
 def test_a_last_batch_of_one_row_trains_with_batch_norm(loader):
     net, data = nn.Sequential(nn.Linear(5, 3), nn.BatchNorm1d(3)), (X[:9], Y[:9])
-    history = bnn.fit(net, DataLoader(TensorDataset(*data), 8) if loader else data, epochs=2, batch_size=8)
+    data = DataLoader(TensorDataset(*data), 8) if loader else data
+    history = bnn.fit(net, data, epochs=2, batch_size=8, even_batches=False)
     assert (history.steps, net[1].num_batches_tracked) == (4, 2)
     assert net[1].training and not net[1]._forward_pre_hooks
 
@@ -221,9 +232,9 @@ def test_integers_that_are_indices_or_bytes_stay_integers():
 
 
 @pytest.mark.parametrize(("x", "y"), [(1000 * X, X[:, 0]), (X, 40 + X[:, 0]), (X, X[:, 0] / 1e4)], ids=list("xyz"))
-def test_scales_far_from_one_draw_a_warning(x, y):
+def test_scales_far_from_one_are_refused(x, y):
     net, objective = nn.Sequential(nn.Linear(5, 1), bnn.ConstantNoise()), bnn.NLL("gaussian")
-    with pytest.warns(ScaleWarning, match="standardised"):
+    with pytest.raises(ValueError, match="standardised"):
         bnn.fit(net, (x, y), objective, 1)
     with warnings.catch_warnings(action="error"):
         bnn.fit(bnn.standardised(net, (x, y)), (x, y), objective, 1)
@@ -233,7 +244,15 @@ def test_scales_far_from_one_draw_a_warning(x, y):
 def test_a_runaway_that_stays_finite_is_a_divergence_and_a_spike_is_not():
     net = nn.Sequential(nn.Linear(5, 20), nn.ReLU(), nn.Linear(20, 3))
     with pytest.raises(bnn.DivergenceError, match="the loss"):
-        bnn.run_chain(net, (X, Y.flip(0)), bnn.SGLD(net.parameters(), 1.0, 1000), steps=1000, batch_size=20, seed=0)
+        bnn.run_chain(
+            net,
+            (X, Y.flip(0)),
+            bnn.SGLD(net.parameters(), 10.0, None, 0.1),
+            steps=1000,
+            batch_size=20,
+            seed=0,
+            check=False,
+        )
     assert all(p.isfinite().all() for p in net.parameters())
     heights = itertools.cycle([1.0] + [1e9] * 10)
     history = bnn.fit(nn.Linear(5, 3), (X, Y), lambda m, x, y, batch: 0 * m(x).sum() + next(heights), steps=40)

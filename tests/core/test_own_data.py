@@ -38,7 +38,7 @@ def test_it_learns(method, task, form):
     if form == "dicts":
         data = [{"labels": c, "right": b, "left": a, "id": torch.arange(50)} for a, b, c in data]
     loader, net, options = DataLoader(data, batch_size=None), Net(outputs), {"likelihood": likelihood}
-    model, observers = bnn.to_bayesian(net), []
+    model, observers = bnn.to_bayesian(net, 1e-3), []
     if method in ("nll", "elbo", "mmd"):
         penalised = bnn.ELBO if method == "elbo" else bnn.MMDLoss
         objective = bnn.NLL(**options) if method == "nll" else penalised(PRIOR, ROWS, **options)
@@ -60,7 +60,7 @@ def test_it_learns(method, task, form):
             for observer in observers:
                 observer.observe(net, x, targets)
     elif observers:
-        bnn.run_chain(net, loader, optimizer, observers, steps=STEPS, seed=0, **options)
+        bnn.run_chain(net, loader, optimizer, observers, steps=STEPS, burn_in=0, seed=0, **options)
     else:
         bnn.fit(model, loader, objective, steps=STEPS, optimizer=optimizer, seed=0)
 

@@ -78,7 +78,7 @@ def test_the_file_is_found(tmp_path, name):
         (FRAME.to_csv(), "line 2: 8 columns"),
         (FRAME[:-1].to_csv(index=False), "307 rows"),
         (FRAME.iloc[:, ::-1].to_csv(index=False), "last column must be the resistance"),
-        (FRAME.assign(b=FRAME.b.mask(FRAME.index == 5)).to_csv(index=False), "line 7: a cell is empty"),
+        (FRAME.assign(b=FRAME.b.mask(FRAME.index == 5)).to_csv(index=False), "line 7: the cell in column 2 is empty"),
         (FRAME.assign(b=FRAME.b.mask(FRAME.index == 5)).to_csv(index=False, sep="\t"), "line 7: 6 columns"),
         (CLEAN + "mean,1,2,3,4,5,6\n", "line 310"),
         ("", "0 rows"),

@@ -95,3 +95,19 @@ def test_a_dry_run_needs_no_gpu_either(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert not command(monkeypatch, f"{LINE} --device cuda --dry-run")
     assert "2 of 2 runs to do" in capsys.readouterr().out
+
+
+def test_a_line_break_in_an_option_never_reaches_the_script(submit, monkeypatch):
+    assert "line break" in command(monkeypatch, f"{LINE} --slurm 'partition=gpu\necho hello'")
+    with pytest.raises(ValueError, match="line break"):
+        slurm.request({"additional_parameters": {"qos": "a\nb"}}, "cpu", None)
+
+
+def test_more_runs_than_an_array_holds_go_into_several(submit, monkeypatch):
+    sizes, send = [], SlurmExecutor._internal_process_submissions
+    monkeypatch.setattr(slurm, "MAX_ARRAY", 3)
+    monkeypatch.setattr(
+        SlurmExecutor, "_internal_process_submissions", lambda self, jobs: sizes.append(len(jobs)) or send(self, jobs)
+    )
+    assert flags(submit("--seeds 0-7 --jobs 6"), "array") == ["array=0-1%2"]
+    assert sizes == [3, 3, 2]

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import re
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import bnn_core as bnn
 from bnn_core.posthoc import reuse
-from bnn_core.posthoc.laplace import FewRowsWarning, fit_laplace
+from bnn_core.posthoc.laplace import fit_laplace, most_likely_precision
 
 with bnn.seeded(0):
     X = torch.randn(40, 3, dtype=torch.float64)
@@ -109,47 +108,32 @@ def test_kronecker_factors_are_exact_when_every_row_has_the_same_curvature():
 
 
 @pytest.mark.parametrize("options", VARIANTS, ids=str)
-def test_the_chosen_prior_has_the_highest_marginal_likelihood(options):
+def test_the_most_likely_precision_has_the_highest_marginal_likelihood(options):
     posterior = fit_laplace(mlp(), (X, LABELS), **options)
-    best, chosen = posterior.log_marginal_likelihood, posterior.prior_precision
+    squared_norm = float(posterior.linearised.weights().square().sum())
+    chosen = posterior.prior_precision = most_likely_precision(posterior.eigenvalues, squared_norm)
+    best = posterior.log_marginal_likelihood
     for factor in (0.01, 0.99, 1.01, 100):
         posterior.prior_precision = chosen * factor
         assert posterior.log_marginal_likelihood < best
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("options", VARIANTS, ids=str)
-def test_it_warns_of_a_prior_chosen_from_too_few_rows_and_its_advice_works(options):
+def test_four_rows_do_not_overturn_the_trained_network(options):
     with bnn.seeded(0):
         net, y = nn.Linear(60, 2), torch.arange(400) % 2
         x = torch.randn(400, 60) + 0.4 * (y[:, None] - 0.5)
     bnn.fit(net, (x, y), epochs=20, optimizer=torch.optim.Adam(net.parameters(), 0.02), seed=0)
-
-    def overturned(posterior):
-        """The share of the draws' answers that are not the trained network's."""
-        return (bnn.predict(posterior, x, seed=0).argmax(-1) != net(x).argmax(-1)).double().mean()
-
-    with pytest.warns(FewRowsWarning, match="4 rows are too few .* 60 inputs") as warned:
-        noisy = fit_laplace(net, (x[:4], y[:4]), **options)
-    assert warned[0].filename == __file__ and overturned(noisy) > 0.3
-    assert overturned(fit_laplace(net, (x, y), **options)) < 0.1
-    advised = float(re.search(r"\((\S+) is as wide", str(warned[0].message))[1])
-    assert advised == pytest.approx(1 / noisy.linearised.weights().square().mean().item(), rel=0.01)
-    assert overturned(fit_laplace(net, (x[:4], y[:4]), prior_precision=advised, **options)) < overturned(noisy) - 0.1
-    fit_laplace(net, (x[:4], y[:4]), prior_precision=noisy.prior_precision, **options)  # one's own choice is let be
+    posterior = fit_laplace(net, (x[:4], y[:4]), **options)
+    assert (bnn.summarize(posterior, x, seed=0).probs.argmax(-1) != net(x).argmax(-1)).double().mean() < 0.03
+    assert fit_laplace(net, (x[:4], y[:4]), prior_precision=0.01, **options).prior_precision == 0.01
 
 
-@pytest.mark.filterwarnings("error")
-def test_few_rows_are_no_cause_for_warning_if_they_reach_every_input_or_choose_a_narrow_prior():
-    fit_laplace(mlp(), (X[:4], LABELS[:4]))
-    fit_laplace(mlp(), (X[:4], LABELS[:4]), weights="all")
-    with bnn.seeded(0):
-        line = nn.Sequential(nn.Linear(3, 1), bnn.ConstantNoise()).double()
-    fit_laplace(line, (X[:2], TARGETS[:2]), "gaussian")
+def test_weights_of_zero_get_a_finite_posterior():
     blank = nn.Linear(3, 3)
     for weights in blank.parameters():
         nn.init.zeros_(weights)
-    fit_laplace(blank, (X[:2], LABELS[:2]))
+    assert bnn.predict(fit_laplace(blank, (X[:2], LABELS[:2])), X).isfinite().all()
 
 
 class Text(nn.Module):
@@ -205,18 +189,18 @@ def test_the_trained_network_is_unchanged():
     assert all(w.requires_grad and w.grad is None for w in net.parameters())
 
 
-def test_thirty_draws_take_one_pass_of_the_body(monkeypatch):
+def test_all_draws_take_one_pass_of_the_body(monkeypatch):
     posterior, rows, x = fit_laplace(mlp(), (X, LABELS)), [], X.clone()
     posterior.net[0].register_forward_hook(lambda layer, inputs, _: rows.append(len(inputs[0])))
     found = bnn.predict(posterior, x, batch_size=16, seed=0)
-    assert len(found) == 30 and rows == [16, 16, 8]
+    assert len(found) == 100 and rows == [16, 16, 8]
     interleaved = zip(bnn.draws(posterior, x, seed=0), bnn.draws(posterior, -x, seed=0), strict=True)
     assert_close(torch.stack([first for first, _ in interleaved]), found)
     next(bnn.draws(posterior, x))
     changed = bnn.predict(posterior, x.neg_(), seed=0)
     monkeypatch.setattr(reuse, "MAX_KEPT_BYTES", 0)
     rows.clear()
-    assert torch.equal(bnn.predict(posterior, -X, seed=0), changed) and len(rows) == 30
+    assert torch.equal(bnn.predict(posterior, -X, seed=0), changed) and len(rows) == 100
 
 
 @pytest.mark.parametrize("options", VARIANTS, ids=str)
@@ -263,21 +247,3 @@ def test_size_decides_the_structure_and_is_limited():
 def test_bad_input(net, data, options, message):
     with pytest.raises(ValueError, match=message):
         fit_laplace(net, data, **options)
-
-
-def test_rows_known_by_heart_cannot_choose_a_prior():
-    from sklearn.datasets import load_digits
-
-    x, y = load_digits(return_X_y=True)
-    train, new = (x[:100] / 16, y[:100]), (x[1000:] / 16, torch.tensor(y[1000:]))
-    with bnn.seeded(0):
-        net = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
-    bnn.fit(net, train, steps=800, batch_size=100, optimizer=torch.optim.Adam(net.parameters(), 0.03), seed=0)
-
-    def accuracy(model):
-        return bnn.metrics.accuracy(bnn.summarize(model, new[0], seed=0).probs, new[1])
-
-    with pytest.warns(FewRowsWarning, match="by heart") as warned:
-        assert accuracy(fit_laplace(net, train)) < accuracy(net) - 0.2
-    advised = float(re.search(r"\((\S+) is as wide", str(warned[0].message))[1])
-    assert accuracy(fit_laplace(net, train, prior_precision=advised)) > accuracy(net) - 0.03

@@ -51,8 +51,8 @@ def chain(folder=None, steps=12):
             "moments": bnn.Moments(),
             "evbe": d.EVBE(),
             "bdk": Isolated(d.BDK(copy.deepcopy(net), decay_steps=12)),
-            "vbdk": d.VBDK(bnn.to_bayesian(net), 60),
-            "bdpk": d.BDPK(bnn.to_bayesian(net), 60),
+            "vbdk": d.VBDK(bnn.to_bayesian(net, 1e-3), 60),
+            "bdpk": d.BDPK(bnn.to_bayesian(net, 1e-3), 60),
             "apd": d.APD(net, hidden=2, batch_size=2, critic_steps=1, lr=1e-4, keep_spread=False),
         }
     file = folder and checkpoints.Checkpoints(folder, torch.device("cpu")).file("chain", observers)

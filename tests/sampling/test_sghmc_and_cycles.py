@@ -46,13 +46,13 @@ def test_a_cycle_explores_without_noise_and_shows_only_its_samples(sampler):
 
     net, sizes = nn.Linear(1, 2), Sizes()
     moves = sampler(net.parameters(), 0.01, 4, **CYCLES)
-    bnn.run_chain(net, (torch.ones(4, 1), torch.arange(4) % 2), moves, [sizes], steps=20, seed=0)
+    bnn.run_chain(net, (torch.ones(4, 1), torch.arange(4) % 2), moves, [sizes], steps=20, burn_in=0, seed=0)
     assert sizes == pytest.approx([0.01 * (1 + math.cos(math.pi * t)) / 2 for t in (0.8, 0.9, 0) * 2])
 
 
 def test_a_run_that_would_keep_nothing_is_refused():
     net, data = nn.Linear(1, 2), (torch.ones(4, 1), torch.arange(4) % 2)
-    with pytest.raises(ValueError, match="explores on all 7 steps"):
+    with pytest.raises(ValueError, match="explores on all steps"):
         bnn.run_chain(net, data, SGHMC(net.parameters(), 0.01, 4, **CYCLES), steps=7)
     with pytest.raises(ValueError, match="would stay empty"):
         bnn.run_chain(net, data, SGHMC(net.parameters(), 0.01, 4, **CYCLES), [bnn.SampleBank(thin=4)], steps=10)

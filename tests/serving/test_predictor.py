@@ -63,7 +63,7 @@ def test_the_temperature_and_the_threshold_see_different_rows(monkeypatch):
             seen["threshold"] = scores
             return 1.0
 
-    def spy(outputs, y):
+    def spy(outputs, y, weights):
         seen["temperature"] = bnn.uncertainty.predictive_entropy(outputs.double().softmax(-1))
         return 1.0
 
@@ -82,10 +82,10 @@ def test_the_other_rules():
     assert quartile.threshold == pytest.approx(2 * q3 - q1)
 
 
-def test_tied_scores_are_accepted_together():
-    x, y = torch.ones(30, 3), torch.arange(30) % 3
+def test_a_few_tied_scores_are_accepted_together():
+    x, y = (part.repeat_interleave(3, 0) for part in rows(15))
     predictor = bnn.Predictor(scaled(1), rule=Coverage(0.5)).calibrate((x, y), temperature_share=0)
-    assert predictor.decide(x).accepted.all()
+    assert predictor.decide(x).accepted.sum() == 24
 
 
 def test_a_loader_and_numpy_arrays_calibrate_alike():

@@ -71,11 +71,13 @@ def test_the_coverage_is_exact_for_any_model():
     assert covered == 8
 
 
-def test_before_calibration_the_interval_is_the_normal_one():
+def test_before_calibration_there_are_sds_and_no_interval():
     model, x = bnn.to_bayesian(network(), 0.3), torch.randn(5, 3)
     mean, noise, spread = bnn.uncertainty.gaussian(bnn.predict(model, x, seed=0).double())
-    half = 1.6448536 * (noise + spread).sqrt()
-    assert_close(tuple(bnn.Regressor(model).predict(x)), (mean, noise.sqrt(), spread.sqrt(), mean - half, mean + half))
+    assert_close(tuple(answer := bnn.Regressor(model).predict(x)), (mean, noise.sqrt(), spread.sqrt()))
+    for end in ("lower", "upper"):
+        with pytest.raises(ValueError, match="call calibrate"):
+            getattr(answer, end)
 
 
 @pytest.mark.parametrize("columns", ["load", ["load"]], ids=str)

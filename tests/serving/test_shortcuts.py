@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import bnn_core as bnn
 from bnn_core import prediction
 from bnn_core._fast import trunk
-from bnn_core.serving import kept, predictor
+from bnn_core.serving import held_out, kept, predictor
 
 X = torch.randn(40, 4, generator=torch.Generator().manual_seed(0))
 Y = torch.arange(40) % 3
@@ -177,8 +177,8 @@ def test_kept_weights_are_never_stale(change, monkeypatch):
 
 
 def test_weights_are_drawn_once_within_a_bound_and_are_not_pickled(monkeypatch):
-    served, drawn, noise = bnn.Predictor(mlp(), 5), [], bnn.posteriors.standard_normal
-    monkeypatch.setattr(bnn.posteriors, "standard_normal", lambda like: drawn.append(like) or noise(like))
+    served, drawn, noise = bnn.Predictor(mlp(), 5), [], bnn.posteriors.portable_normal
+    monkeypatch.setattr(bnn.posteriors, "portable_normal", lambda like: drawn.append(like) or noise(like))
     size, first = len(pickle.dumps(served)), served.decide(X[:1])[0]
     assert served.decide(X[:1])[0] == first and len(drawn) == 5 * 4
     assert len(pickle.dumps(served)) < size + 200
@@ -206,11 +206,11 @@ def test_blocks_of_rows_give_the_answers_of_the_whole(monkeypatch):
 
 def test_the_temperature_takes_as_many_rows_as_fit_and_too_many_labels_are_refused(monkeypatch):
     shapes = []
-    monkeypatch.setattr(predictor, "fit_temperature", lambda outputs, y: shapes.append(outputs.shape) or 1.0)
-    monkeypatch.setattr(predictor, "MAX_TEMPERATURE_BYTES", 5 * 25 * 3 * 4)
+    monkeypatch.setattr(predictor, "fit_temperature", lambda outputs, y, weights: shapes.append(outputs.shape) or 1.0)
+    monkeypatch.setattr(held_out, "MAX_TEMPERATURE_BYTES", 5 * 25 * 3 * 4)
     bnn.Predictor(mlp(), 5).calibrate((X, Y))
     assert shapes == [(5, 25, 3)]
-    monkeypatch.setattr(predictor, "MAX_LABELS", 39)
+    monkeypatch.setattr(held_out, "MAX_LABELS", 39)
     with pytest.raises(ValueError, match="40 labels, and the limit is 39"):
         bnn.assess(mlp(), (X, Y))
 

@@ -50,7 +50,7 @@ def path(tmp_path):
 
 def chain():
     net, bank, x, y = mlp(), bnn.SampleBank(thin=2, capacity=5), torch.randn(20, 4), torch.randint(3, (20,))
-    bnn.run_chain(net, (x, y), bnn.SGLD(net.parameters(), 1e-3, 20), [bank], steps=13, batch_size=10)
+    bnn.run_chain(net, (x, y), bnn.SGLD(net.parameters(), 1e-3, 20), [bank], steps=13, burn_in=0, batch_size=10)
     return bank
 
 
@@ -106,9 +106,9 @@ def test_a_loaded_bank_goes_on_collecting(path):
 def calibrated():
     x = torch.randn(600, 4)
     y, model = x[:, :3].argmax(1), bnn.to_bayesian(mlp(), 0.05)
-    bnn.fit(model, (x, y), epochs=10, optimizer=lambda p: torch.optim.Adam(p, 0.02), seed=0)
+    bnn.fit(model, (x[300:], y[300:]), bnn.NLL(), epochs=20, optimizer=lambda p: torch.optim.Adam(p, 0.02), seed=0)
     predictor = bnn.Predictor(model, samples=5, seed=3, rule=bnn.rejection.Coverage(0.7), classes=["a", "b", "ç"])
-    return predictor.calibrate((x, y)), x[:40]
+    return predictor.calibrate((x[:300], y[:300])), x[:40]
 
 
 def test_a_new_process_makes_the_same_decisions(path):
@@ -238,7 +238,7 @@ def test_real_architectures_convert_train_predict_save_and_load(make, inputs, pa
     with bnn.posterior_mean(model):
         torch.testing.assert_close(bnn.predict(model, x, 1), bnn.predict(net, x))
     before = copy.deepcopy(model)
-    bnn.fit(model, (x, y), bnn.ELBO(bnn.priors.Normal(0.1), 1000), epochs=2, seed=0)
+    bnn.fit(model, (x, y), bnn.ELBO(bnn.priors.Normal(0.1)), epochs=2, seed=0)
     assert all(not torch.equal(a, b) for a, b in zip(model.parameters(), before.parameters(), strict=True))
     outputs = bnn.predict(model, x, 2, seed=0)
     assert not torch.equal(outputs[0], outputs[1])
