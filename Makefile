@@ -46,6 +46,7 @@ bench: $(INSTALLED)
 	$(RUN) pip install --quiet -e ".[bench]"
 	$(RUN) benchmarks
 	$(RUN) benchmarks.serving
+	$(RUN) benchmarks.paths
 
 # Downloads a ResNet-18, and CIFAR-10 and SVHN unless DATA names a folder that has them.
 bench-pretrained: $(INSTALLED)

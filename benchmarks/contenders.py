@@ -115,7 +115,6 @@ def variational(optimiser: str) -> dict[str, Callable[[], Work]]:
     return {
         "plain": lambda: stepper(mlp(), plain_loss, make),
         "bnn_core BBB": lambda: stepper(ours(), elbo, make),
-        "bnn_core BBB, torch's products": lambda: with_torchs_products(stepper(ours(), elbo, make)),
         "torchbnn": lambda: stepper(*torchbnn(), make),
         "bayesian-torch": lambda: stepper(*bayesian_torch(), make),
         "bnn_core BBB, local": lambda: stepper(ours(local=True), elbo, make),

@@ -15,7 +15,6 @@ GOALS = ("required", "hoped for")
 TARGETS = (
     ("BBB step: speed-up over the best peer", DEFAULT, PEERS, "bnn_core BBB", True, 1.2, 1.5),
     ("the same, all with fused Adam", FUSED, PEERS, "bnn_core BBB", True, 1.2, 1.5),
-    ("the same, default Adam and torch's products", DEFAULT, PEERS, "bnn_core BBB, torch's products", True, None, None),
     ("SGLD step: speed-up over posteriors", "SGLD step", ("posteriors",), "bnn_core", True, 1.2, 1.5),
     ("SGHMC step: speed-up over posteriors", "SGHMC step", ("posteriors",), "bnn_core", True, 1.2, 1.8),
     ("HMC gradients: speed-up over Pyro at its best", hamiltonian.TITLE, ("Pyro", "Pyro, JIT"), "bnn_core", True, 2, 4),

@@ -28,7 +28,7 @@ from .pretrained_page import render
 
 SEEDS, CLASSES, UNSEEN = 5, 5, ("other classes", "SVHN")
 EPOCHS, PATIENCE, WATCHED = 300, 10, 500  # the first `WATCHED` validation rows stop training; the rest calibrate
-DEFAULT_DRAWS, DRAWS, RULE = 30, 300, bnn.rejection.Risk(0.05)  # chapter 11's recipe has the last two
+DEFAULT_DRAWS, DRAWS, RULE = 100, 300, bnn.rejection.Risk(0.05)  # chapter 11's recipe has the last two
 
 Labelled = tuple[Tensor, Tensor]
 Scores = dict[str, float]
@@ -51,7 +51,7 @@ def peer(net: nn.Module, train: Labelled) -> Any:
     net = copy.deepcopy(net)
     for weights in net.parameters():
         weights.data = weights.data.contiguous()  # it cannot take the faster layout that the body has
-    posterior = Laplace(net, "classification")
+    posterior: Any = Laplace(net, "classification")
     posterior.fit(DataLoader(TensorDataset(*train), 500))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "By default `link_approx`")

@@ -12,7 +12,7 @@ Runs = list[dict[str, dict[str, float]]]  # for each seed, each method's scores
 METHODS = {
     "plain": "plain network",
     "temperature": "temperature",
-    "ours, default": "our Laplace, 30 draws",
+    "ours, default": "our Laplace, 100 draws",
     "ours": "our Laplace, 300 draws",
     "ours, calibrated": "the same, with a temperature",
     "laplace-torch": "laplace-torch",

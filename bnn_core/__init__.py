@@ -1,6 +1,7 @@
 """Bayesian neural networks in PyTorch. Importing this loads nothing heavier than torch."""
 
 from . import active, attacks, calibration, distill, likelihoods, metrics, mmd, priors, rejection, uncertainty
+from ._support.randomness import derive as derive_seed
 from ._support.randomness import seeded
 from .convert import deterministic_parts, standardised, to_bayesian, to_mc_dropout, to_plain
 from .divergence import DivergenceError
@@ -10,7 +11,7 @@ from .layers import BayesianConv1d, BayesianConv2d, BayesianConv3d, BayesianLine
 from .likelihoods import probabilities
 from .losses import ELBO, NLL, MMDLoss
 from .mmd import mmd2
-from .posteriors import one_draw, posterior_mean
+from .noise import one_draw, posterior_mean
 from .posthoc.laplace import fit_laplace
 from .posthoc.swag import SWAG
 from .prediction import draws, predict, summarize
@@ -60,6 +61,7 @@ __all__ = [
     "assess_probabilities",
     "attacks",
     "calibration",
+    "derive_seed",
     "deterministic_parts",
     "diagnostics",
     "distill",

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from . import paths
-from ._support import checks, names
+from . import names, paths
+from ._support import checks
 
 if TYPE_CHECKING:
     from .harness.records import Record
@@ -214,6 +214,7 @@ def report(
     from .evidence import report as tables
     from .evidence import scorecard
     from .harness import plugins
+    from .harness.methods import PLUGGED
     from .harness.records import Records, read_records
 
     format = names.match("format", format, ("markdown", "csv", "scorecard"))
@@ -223,7 +224,7 @@ def report(
         raise ValueError(f"there are no records in {where}; `bnn reproduce` writes them")
     loaded = {(method.experiment, method.name) for path in plugin or () for method in plugins.load(path)}
     records = Records(
-        r for r in records if (r.experiment, r.method) not in loaded or r.settings.get("plugin") in plugins.METHODS
+        r for r in records if (r.experiment, r.method) not in loaded or r.settings.get("plugin") in PLUGGED
     )
     if with_book and results:
         if format == "scorecard":

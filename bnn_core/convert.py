@@ -24,7 +24,8 @@ from .layers import (
     Standardised,
     Width,
 )
-from .posteriors import KINDS, GaussianPosterior, draw_once_per_call, forget_calls, starting_sigma
+from .noise import draw_once_per_call, forget_calls
+from .posteriors import KINDS, GaussianPosterior, starting_sigma
 
 # Exact types only: a subclass may compute something else with its weights.
 COUNTERPARTS: dict[type, type[BayesianLayer]] = {

@@ -1,7 +1,7 @@
 """Posteriors that are collections of networks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from typing import Any, ClassVar, Self
 
@@ -42,6 +42,10 @@ class NetworkSource(nn.Module, ABC):
 
     def default_samples(self) -> int:
         return 30
+
+    def head_and_body(self, seed: int) -> tuple[nn.Module, Callable[[Any], Any]] | None:
+        """If all draws share a body: a posterior that gives the same draws on `body(batch)`, and that function."""
+        return None
 
     def at_mean(self) -> nn.Module:
         """The network at the posterior mean, for `to_plain`: by default the `net` or `mean_network` that it holds."""

@@ -60,6 +60,13 @@ class Validation:
         return pooled
 
 
+def total_steps(epochs: int | None, steps: int | None, per_epoch: int | None) -> int | None:
+    """The length of a run, if it can be known."""
+    for name, value in {"epochs": epochs, "steps": steps}.items():
+        checks.count(name, 1 if value is None else value)
+    return min((n for n in (steps, epochs and per_epoch and epochs * per_epoch) if n), default=None)
+
+
 class Epochs:
     """Closes each epoch of a run, and knows when the run is over. `parts` are as for a `Checkpoint`."""
 
@@ -69,19 +76,17 @@ class Epochs:
         per_epoch: int | None,
         *,
         epochs: int | None,
-        steps: int | None,
+        total: int | None,
         validation: Validation | None,
         monitor: str,
         patience: int | None,
         checkpoint: Checkpoint | None,
     ) -> None:
-        for name, value in {"epochs": epochs, "steps": steps, "patience": patience}.items():
-            checks.count(name, 1 if value is None else value)
+        checks.count("patience", 1 if patience is None else patience)
         if patience is not None and validation is None:
             raise ValueError("patience needs validation data to watch")
         self.parts, self.per_epoch, self.epochs, self.checkpoint = parts, per_epoch, epochs, checkpoint
-        self.validation, self.monitor, self.patience = validation, monitor, patience
-        self.total = min((n for n in (steps, epochs and per_epoch and epochs * per_epoch) if n), default=None)
+        self.validation, self.monitor, self.patience, self.total = validation, monitor, patience, total
         saved = (checkpoint and checkpoint.restore(parts)) or {}
         self.history, self.runaway = History(**saved.get("history", {})), Runaway(**saved.get("runaway", {}))
         self.best_state = saved.get("best_state")

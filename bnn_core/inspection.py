@@ -16,7 +16,7 @@ from ._support.sharing import evaluating
 from .layers import ConstantNoise
 from .likelihoods import Classification, Function, Gaussian, Likelihood, mean_and_log_sd, resolve
 from .losses import NLL, Penalised
-from .posteriors import posterior_mean
+from .noise import posterior_mean
 
 LARGE_INPUTS = 50.0  # a column's root mean square, past which a first layer starts far from any good one
 FAR_TARGETS, ODD_TARGETS = (0.01, 10.0), (0.1, 3.0)  # the least sd and the largest root mean square

@@ -12,8 +12,9 @@ from ._fast.products import linear
 from ._support import batches, calls, checks, models
 from ._support.randomness import CPU, standard_normal
 from ._support.scope import generator
-from .likelihoods import mean_and_log_sd
-from .posteriors import VARIANCE_FLOOR, GaussianPosterior, Stochastic, posterior_mean, starting_sigma
+from .likelihoods import rescaled
+from .noise import Stochastic, posterior_mean
+from .posteriors import VARIANCE_FLOOR, GaussianPosterior, starting_sigma
 
 Width = float | Literal["auto"] | None
 
@@ -185,11 +186,10 @@ class Standardised(nn.Module):
         outputs = calls.call(self.net, (x - self.x_mean) / self.x_sd)
         if self.y_mean is None or self.y_sd is None:
             return outputs
-        mean, log_sd = mean_and_log_sd(outputs)
-        if mean.shape[-1] != self.y_mean.numel():
+        if outputs.shape[-1] != 2 * self.y_mean.numel():
             raise ValueError(
                 f"the network gives {outputs.shape[-1]} outputs, but the targets need {2 * self.y_mean.numel()}: a "
-                "mean and a log sd for each. For a classifier, pass only the inputs: bnn.standardised(net, x)"
+                "mean and a log sd for each, as after a bnn.ConstantNoise. For a classifier, pass only the inputs: "
+                "bnn.standardised(net, x)"
             )
-        mean = mean.to(torch.promote_types(mean.dtype, self.y_mean.dtype))
-        return torch.cat([self.y_mean + self.y_sd * mean, log_sd + self.y_sd.log()], -1)
+        return rescaled(outputs, self.y_mean, self.y_sd)

@@ -12,7 +12,8 @@ from ._support.calls import call
 from ._support.feed import Count
 from ._support.inputs import targets
 from .likelihoods import LikelihoodLike, resolve
-from .posteriors import GaussianPosterior, one_draw
+from .noise import one_draw
+from .posteriors import GaussianPosterior
 from .priors import FanIn, Prior, kl_divergence
 
 SCHEDULES = ("uniform", "geometric")

@@ -3,13 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ._fast import kernels
 from ._fast.guard import shortcut
-from ._fast.kernels import MeanKernel
 from ._support import checks, models
 from .posteriors import gaussians
 from .priors import Prior
@@ -37,16 +38,8 @@ class Kernel(ABC):
             checks.positive("a kernel's bandwidth", bandwidth)
 
     @abstractmethod
-    def term(self, d2: Tensor, bandwidth: float, out: Tensor | None = None) -> Tensor:
-        """One bandwidth's kernel, written into `out` if that is given."""
-
-    @abstractmethod
-    def add_slope(self, total: Tensor, term: Tensor, bandwidth: float) -> None:
-        """Add to `total` the derivative of `term` by the squared distance."""
-
-    def that_matter(self, d2: Tensor) -> tuple[float, ...]:
-        """The bandwidths whose terms can change the sum at these squared distances."""
-        return self.bandwidths
+    def term(self, d2: Tensor, h: float) -> Tensor:
+        """The kernel of bandwidth h."""
 
     def __call__(self, d2: Tensor) -> Tensor:
         return sum((self.term(d2, bandwidth) for bandwidth in self.bandwidths), torch.zeros_like(d2))
@@ -58,31 +51,18 @@ class RBF(Kernel):
 
     bandwidths: tuple[float, ...] = (0.5, 1, 2, 4, 8, 16)
 
-    def term(self, d2: Tensor, bandwidth: float, out: Tensor | None = None) -> Tensor:
-        # Stopping at 2^-80 keeps clear of denormal numbers, on which a CPU crawls.
-        return torch.mul(d2, -0.5 / math.log(2) / bandwidth**2, out=out).clamp_(min=-80).exp2_()
-
-    def add_slope(self, total: Tensor, term: Tensor, bandwidth: float) -> None:
-        total.add_(term, alpha=-0.5 / bandwidth**2)
-
-    def that_matter(self, d2: Tensor) -> tuple[float, ...]:
-        # Leave out a term that is under the squared rounding error of the widest one, even for the nearest pair.
-        nearest, widest = d2.amin().item() if d2.is_cpu else 0.0, max(self.bandwidths)
-        limit = -4 * math.log(torch.finfo(d2.dtype).eps)
-        return tuple(h for h in self.bandwidths if not nearest * (h**-2 - widest**-2) > limit)
+    def term(self, d2: Tensor, h: float) -> Tensor:
+        return torch.exp(-d2 / (2 * h**2))
 
 
 @dataclass(frozen=True)
 class InverseMultiquadric(Kernel):
-    """The sum of 1 / sqrt(a^2 + d^2) over the bandwidths a; by default those of the authors' image runs."""
+    """The sum of 1 / sqrt(h^2 + d^2) over the bandwidths h; by default those of the authors' image runs."""
 
     bandwidths: tuple[float, ...] = (0.05, 0.2, 0.6, 0.9, 1)
 
-    def term(self, d2: Tensor, bandwidth: float, out: Tensor | None = None) -> Tensor:
-        return torch.add(d2, bandwidth**2, out=out).rsqrt_()
-
-    def add_slope(self, total: Tensor, term: Tensor, bandwidth: float) -> None:
-        total.addcmul_(term, term * term, value=-0.5)
+    def term(self, d2: Tensor, h: float) -> Tensor:
+        return torch.rsqrt(h**2 + d2)
 
 
 def mmd2(x: Tensor, y: Tensor, kernel: Kernel | None = None, unbiased: bool = True) -> Tensor:
@@ -111,7 +91,7 @@ def mmd2(x: Tensor, y: Tensor, kernel: Kernel | None = None, unbiased: bool = Tr
         return within[0] + within[1] - 2 * _mean_kernel(x, y, kernel, False)
 
 
-@shortcut(MeanKernel.apply)
+@shortcut(partial(kernels.mean, {RBF: kernels.rbf, InverseMultiquadric: kernels.inverse_multiquadric}))
 def _mean_kernel(x: Tensor, y: Tensor | None, kernel: Kernel, skip_self: bool, /) -> Tensor:
     """The mean of k(x_i, y_j) over pairs; if y is None, of k(x_i, x_j), without i = j if `skip_self`."""
     others = x if y is None else y

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ._support import checks, names
+from . import names
+from ._support import checks
 from .evidence import claims, report, scorecard, verdicts
 from .experiments import get_experiment, reproduce
 from .harness.protocol import SCALES, Arm, Job

@@ -15,7 +15,7 @@ from ._support.randomness import GLOBAL_LOCK, borrowed_generator, derive, new_se
 from ._support.sharing import evaluating, is_foreign, seeded_call
 from .ensembles import NetworkSource
 from .likelihoods import probabilities
-from .posteriors import fixed_draw, sources
+from .noise import fixed_draw, sources
 from .uncertainty import Summary
 
 MAX_OUTPUT_BYTES = 2**31  # that `predict` will hold at once
@@ -59,18 +59,21 @@ def drawn(model: nn.Module, draw: int, seeds: list[int]) -> Iterator[Callable[[A
             yield lambda x: call(batches.move(x, device), masks)
 
 
-def _varying_part(model: nn.Module, inputs: batches.Batched, samples: int) -> tuple[nn.Module, batches.Batched]:
+def _varying_part(model: nn.Module, inputs: batches.Batched, seeds: list[int]) -> tuple[nn.Module, batches.Batched]:
     """The part of `model` that each draw must run, and its inputs."""
-    if samples == 1 or isinstance(model, NetworkSource):
+    if len(seeds) == 1:
         return model, inputs
-    noisy = sources(model)
-    if not noisy and any(isinstance(module, models.DROPOUTS) and module.p for module in model.modules()):
-        warnings.warn(
-            "nn.Dropout is off in prediction, so the draws do not differ by it; bnn.to_mc_dropout(net) keeps it on",
-            IdenticalDrawsWarning,
-            stacklevel=4,
-        )
-    return trunk.split(model, noisy, inputs)
+    if isinstance(model, NetworkSource):
+        parts = model.head_and_body(derive(seeds[0], "masks"))
+    else:
+        parts = trunk.head_and_body(model, noisy := sources(model))
+        if not noisy and any(isinstance(module, models.DROPOUTS) and module.p for module in model.modules()):
+            warnings.warn(
+                "nn.Dropout is off in prediction, so the draws do not differ by it; bnn.to_mc_dropout(net) keeps it on",
+                IdenticalDrawsWarning,
+                stacklevel=4,
+            )
+    return (model, inputs) if parts is None else trunk.split(model, *parts, inputs)
 
 
 def _one_draw(model: nn.Module, inputs: list[Any], draw: int, seeds: list[int]) -> Tensor:
@@ -87,7 +90,7 @@ def draws(
     """The draws of `predict`, one (rows, ...) at a time."""
     seeds, inputs = draw_seeds(model, samples, seed), intake.inputs_of(x, batch_size, model=model)
     device = batches.tensors(inputs[0])[0].device
-    model, inputs = _varying_part(model, inputs, len(seeds))
+    model, inputs = _varying_part(model, inputs, seeds)
     for draw in range(len(seeds)):
         yield _one_draw(model, inputs, draw, seeds).to(device)
 
@@ -111,7 +114,7 @@ def blocks(
     `shortcut` may give the draws of a lone batch.
     """
     forms = [[x.shape[1:] for x in batches.tensors(batch)] for batch in inputs]
-    model, inputs = _varying_part(model, inputs, len(seeds))
+    model, inputs = _varying_part(model, inputs, seeds)
     if len(inputs) == 1 and shortcut is not None and (quick := shortcut(model, inputs[0], seeds)) is not None:
         yield Block(slice(0, 1), quick)
         return
@@ -144,7 +147,7 @@ def predict(
     rows, device = sum(map(batches.row_count, inputs)), batches.tensors(inputs[0])[0].device
     if len(inputs) > PROBE_FROM:  # one batch tells the size, before the work is done
         _require_room(len(seeds), rows, _one_draw(model, inputs[:1], 0, seeds))
-    model, inputs = _varying_part(model, inputs, len(seeds))
+    model, inputs = _varying_part(model, inputs, seeds)
     for draw in range(len(seeds)):
         outputs = _one_draw(model, inputs, draw, seeds)
         if draw == 0:

@@ -4,14 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar, NoReturn, Self
 
 import torch
 from torch import Tensor, nn
 
 from ._fast.guard import shortcut
-from ._fast.kl import fused_kl, pooled_kl
+from ._fast.kl import fused_kl
 from ._support import checks
 from ._support.randomness import standard_normal
 from .posteriors import GaussianPosterior, gaussians
@@ -183,12 +182,7 @@ class ScaleMixture(Prior):
 
 def kl_divergence(model: nn.Module, prior: Prior) -> Tensor:
     """KL[q || prior], summed over every Bayesian weight and bias of `model`."""
-    return _total_kl(gaussians(model), prior)
-
-
-@shortcut(partial(pooled_kl, Normal))
-def _total_kl(posteriors: list[GaussianPosterior], prior: Prior) -> Tensor:
-    return torch.stack([prior.kl(q) for q in posteriors]).sum()
+    return torch.stack([prior.kl(q) for q in gaussians(model)]).sum()
 
 
 def _entropy(q: GaussianPosterior) -> Tensor:
@@ -198,5 +192,6 @@ def _entropy(q: GaussianPosterior) -> Tensor:
 @shortcut(fused_kl)
 def gaussian_kl(q: GaussianPosterior, offset: Tensor, scale: float | Tensor) -> Tensor:
     """KL[q || N(m, scale^2)], given offset = mu - m. The prior's `scale` is a constant."""
-    log_scale = scale.log() if isinstance(scale, Tensor) else math.log(scale)
-    return (log_scale - q.log_sigma + (q.sigma**2 + offset**2) / (2 * scale**2) - 0.5).sum()
+    log_scale = scale.log().sum() if isinstance(scale, Tensor) else offset.numel() * math.log(scale)
+    squares = ((q.sigma.square() + offset.square()) / scale**2).sum()
+    return (squares - offset.numel()) / 2 + log_scale - q.log_sigma.sum()

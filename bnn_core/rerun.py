@@ -7,8 +7,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from . import paths
-from ._support import checks, names
+from . import names, paths
+from ._support import checks
 from ._support.files import write_atomically
 from .harness.protocol import SCALES
 from .harness.registry import all_datasets

@@ -3,19 +3,19 @@
 import itertools
 from collections.abc import Callable
 from contextlib import closing, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
+from torch.optim.lr_scheduler import CosineAnnealingLR, LRScheduler
 
 from ._support import batches, checks
 from ._support.feed import Feed, Pair
 from ._support.randomness import derive, new_seed, seeded
 from ._support.sharing import lone_row, training_mode
 from .divergence import DivergenceError, has_finite_weights, not_finite
-from .history import Checkpoint, Epochs, History, Validation
+from .history import Checkpoint, Epochs, History, Validation, total_steps
 from .inspection import admit
 from .likelihoods import resolve
 from .losses import default_objective
@@ -60,7 +60,7 @@ def fit(
     batch_size: int = 128,
     even_batches: bool = True,
     optimizer: Optimizer | Callable[..., Optimizer] | None = None,
-    scheduler: LRScheduler | None = None,
+    scheduler: LRScheduler | Literal["cosine"] | None = None,
     validation: Any = None,
     validation_samples: int | None = None,
     monitor: str = "nll",
@@ -86,7 +86,8 @@ def fit(
     - batch_size: the most rows in a batch. A DataLoader keeps its own.
     - even_batches: share the rows evenly among an epoch's batches. If not, the last takes what is left over.
     - optimizer: an optimiser or a `Sampler`, or a function from parameters to one; by default Adam at 0.001.
-    - scheduler: a learning-rate scheduler of that optimiser, stepped after every update.
+    - scheduler: a learning-rate scheduler of that optimiser, stepped after every update. With "cosine" the rate
+      falls to zero over the run.
     - validation: held-out rows, in any form that `data` takes. They are scored after each epoch, by the objective's
       likelihood and without its penalty.
     - validation_samples: the draws that predict those rows; by default 30, or one for a plain network.
@@ -112,6 +113,13 @@ def fit(
     optimizer = _optimizer(optimizer, model if device is None else model.to(checks.device(device)))
     feed = data if isinstance(data, Feed) else Feed(data, model, batch_size, seed, even=even_batches)
     feed.count_for(objective, optimizer)
+    epochs = 20 if epochs is None and steps is None else epochs
+    total = total_steps(epochs, steps, feed.per_epoch)
+    if isinstance(scheduler, str):
+        checks.choice("scheduler", scheduler, ["cosine"])
+        if total is None:
+            raise ValueError("the cosine schedule needs the run's length: these data have none, so give steps")
+        scheduler = CosineAnnealingLR(optimizer, total)
     if validation is not None:
         validation = Validation(validation, model, likelihood, validation_samples, derive(seed, "validation"))
 
@@ -119,20 +127,18 @@ def fit(
         run = Epochs(
             {"model": model, "optimizer": optimizer, "scheduler": scheduler},
             feed.per_epoch,
-            epochs=20 if epochs is None and steps is None else epochs,
-            steps=steps,
+            epochs=epochs,
+            total=total,
             validation=validation,
             monitor=monitor,
             patience=patience,
             checkpoint=checkpoint,
         )
         history, hidden = run.history, None if progress is None else not progress  # None: tqdm looks for a terminal
-        with closing(tqdm(total=run.total, initial=history.steps, disable=hidden, leave=False)) as bar:
+        with closing(tqdm(total=total, initial=history.steps, disable=hidden, leave=False)) as bar:
             while not run.over:
                 epoch, losses, sizes = len(history.loss) + 1, [], list[int]()
-                for i, (x, y) in enumerate(
-                    itertools.islice(feed.epoch(epoch), run.total and run.total - history.steps)
-                ):
+                for i, (x, y) in enumerate(itertools.islice(feed.epoch(epoch), total and total - history.steps)):
                     history.steps += 1
                     with lone_row(model) if len(y) == 1 < max(sizes[:1], default=0) else nullcontext():
                         loss = _loss(

@@ -9,7 +9,8 @@ from torch import nn
 import bnn_core as bnn
 from bnn_core.distill.students import Student
 from bnn_core.losses import Penalised
-from bnn_core.posteriors import Stochastic, gaussians
+from bnn_core.noise import Stochastic
+from bnn_core.posteriors import gaussians
 
 
 class MeanDecay(Penalised):

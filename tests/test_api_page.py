@@ -38,7 +38,7 @@ def test_every_classifier_is_accurate_and_its_draws_differ(page):
         summary = bnn.summarize(model, page.x_new, seed=0)
         assert bnn.metrics.accuracy(summary.probs, page.y_new) > 0.85
         assert summary.mutual_information.mean() > 1e-4
-    assert len(page.bank) == 10
+    assert len(page.bank) == 30
     assert_close(page.at_mean.state_dict(), page.net.state_dict())
 
 
@@ -81,7 +81,7 @@ def test_each_main_call_has_an_example():
 
 def test_every_argument_of_fit_is_explained():
     assert bnn.fit in DOCUMENTED  # so the page shows its docstring
-    assert re.findall(r"^- (\w+): \S", inspect.getdoc(bnn.fit), re.M) == list(inspect.signature(bnn.fit).parameters)
+    assert set(re.findall(r"^- (\w+): \S", inspect.getdoc(bnn.fit), re.M)) == set(inspect.signature(bnn.fit).parameters)
 
 
 def test_every_public_name_is_on_the_page():

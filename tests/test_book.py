@@ -189,11 +189,12 @@ def test_an_address_cannot_carry_code_into_the_chapters(tools, monkeypatch):
 
 def test_the_speed_page_is_its_record(monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
-    from benchmarks import page, serving
+    from benchmarks import page, paths, serving
 
     folder = ROOT / "data" / "benchmarks"
     assert page.render(json.loads((folder / "cpu.json").read_text())) == (folder / "cpu.md").read_text()
     assert serving.render(json.loads((folder / "serving.json").read_text())) == (folder / "serving.md").read_text()
+    assert paths.render(json.loads((folder / "paths.json").read_text())) == (folder / "paths.md").read_text()
 
 
 @pytest.mark.parametrize(

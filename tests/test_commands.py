@@ -14,8 +14,8 @@ import pytest
 import torch
 from common import FIXTURES, command
 
-from bnn_core import cli, paths, rerun
-from bnn_core._support import checks, names
+from bnn_core import cli, names, paths, rerun
+from bnn_core._support import checks
 from bnn_core.experiments import EXPERIMENTS, distillation, get_experiment, read_records
 from bnn_core.harness import records, runner, tuning
 from bnn_core.notebook import Chapter

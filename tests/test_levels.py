@@ -1,26 +1,36 @@
 """The package's shape: imports go down a table of levels, and torch's private calls stay in one folder."""
 
 import ast
+import os
 import re
+import shutil
+import subprocess
+import sys
 from importlib.util import resolve_name
 from pathlib import Path
+
+import nbformat
 
 import bnn_core
 
 PACKAGE = Path(bnn_core.__file__).parent
 FILES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
-LEVELS = {  # a module imports from its own level and those below it
-    "front": "__init__ cli notebook rerun",
+WORKSHOP = {  # a module imports from its own level and those below it
+    "front": "cli notebook rerun",
     "evidence": "evidence",
     "experiments": "experiments",
     "harness": "harness datasets plots",
-    "serving": "serving",
-    "methods": "training history inspection divergence prediction convert ensembles attacks active sampling posthoc distill",
-    "mathematics": "posteriors layers priors likelihoods losses mmd uncertainty metrics calibration rejection",
-    "support": "_support _fast paths",
+    "plumbing": "names paths",
 }
-DEPTH = {name: depth for depth, names in enumerate(LEVELS.values()) for name in names.split()}
-UPWARD = {("serving/assessment.py", "plots")}  # `Assessment.plot` loads the plots when it is called
+LIBRARY = {
+    "package": "__init__",
+    "serving": "serving",
+    "methods": "sampling posthoc distill active attacks",
+    "loop": "training history inspection divergence prediction convert ensembles",
+    "mathematics": "posteriors noise layers priors likelihoods losses mmd uncertainty metrics calibration rejection",
+    "support": "_support _fast",
+}
+DEPTH = {name: depth for depth, names in enumerate((WORKSHOP | LIBRARY).values()) for name in names.split()}
 
 
 def imported(file):
@@ -38,8 +48,22 @@ def imported(file):
 def test_imports_go_down_the_levels():
     for file in FILES:
         for name in imported(file):
-            if (file.as_posix(), name) not in UPWARD:
-                assert DEPTH[name] >= DEPTH[file.with_suffix("").parts[0]], f"{file} imports {name}"
+            assert DEPTH[name] >= DEPTH[file.with_suffix("").parts[0]], f"{file} imports {name}"
+
+
+def test_the_library_runs_with_the_workshop_deleted(tmp_path):
+    gone = [f"{name}{ending}" for names in WORKSHOP.values() for name in names.split() for ending in ("", ".py")]
+    shutil.copytree(PACKAGE, tmp_path / "bnn_core", ignore=lambda folder, _: gone if Path(folder) == PACKAGE else [])
+    readme = re.findall(r"```python\n(.*?)```", (PACKAGE.parent / "README.md").read_text(encoding="utf-8"), re.S)
+    more = f"bnn.assess(predictor, new).plot(); assert bnn.__file__.startswith({str(tmp_path)!r})"
+    code = "\n".join([*readme, more]).replace("epochs=100", "epochs=40")
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, env=os.environ | {"MPLBACKEND": "agg"})
+
+
+def test_no_chapter_imports_a_private_name():
+    for path in (PACKAGE.parent / "chapters").glob("*.ipynb"):
+        code = "\n".join(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code")
+        assert not re.search(r"\b(bnn|bnn_core)(\.\w+)*\._[^_]|from bnn_core\S* import .*\b_[^_]", code), path.name
 
 
 def test_private_torch_calls_stand_only_in_the_fast_folder():

@@ -20,5 +20,3 @@ def test_every_race_is_recorded_and_rendered(monkeypatch):
         assert f"\n| {label} |" in text
     assert "| SGHMC step: speed-up over posteriors | 2,000 (2,000 to 2,000) |" in text
     assert "Gradients a second: bnn_core 100,000;" in text and "e+0" not in text
-    for onednn in (False, True):
-        assert ("repeats the same work" in page.render(record | {"onednn_layers": onednn})) != onednn

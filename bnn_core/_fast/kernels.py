@@ -1,6 +1,7 @@
 """The fast path of the mean of a kernel over pairs of points, three of which make `mmd.mmd2`."""
 
 import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -8,6 +9,29 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from .products import inner
+
+# Yields each bandwidth's kernel, written into `out`, and its derivative by d^2 as a tensor and a factor.
+Terms = Callable[[Tensor, tuple[float, ...], Tensor], Iterator[tuple[Tensor, Tensor, float]]]
+
+
+def rbf(d2: Tensor, bandwidths: tuple[float, ...], out: Tensor) -> Iterator[tuple[Tensor, Tensor, float]]:
+    # Leave out a term that is under the squared rounding error of the widest one, even for the nearest pair.
+    nearest, limit = d2.amin().item() if d2.is_cpu else 0.0, -4 * math.log(torch.finfo(d2.dtype).eps)
+    for h in bandwidths:
+        if not nearest * (h**-2 - max(bandwidths) ** -2) > limit:
+            # Stopping at 2^-80 keeps clear of denormal numbers, on which a CPU crawls.
+            yield torch.mul(d2, -0.5 / math.log(2) / h**2, out=out).clamp_(min=-80).exp2_(), out, -0.5 / h**2
+
+
+def inverse_multiquadric(
+    d2: Tensor, bandwidths: tuple[float, ...], out: Tensor
+) -> Iterator[tuple[Tensor, Tensor, float]]:
+    for h in bandwidths:
+        yield torch.add(d2, h**2, out=out).rsqrt_(), out.pow(3), -0.5
+
+
+def mean(known: dict[type, Terms], x: Tensor, y: Tensor | None, kernel: Any, skip_self: bool) -> Tensor | None:
+    return MeanKernel.apply(x, y, kernel, skip_self, known[type(kernel)]) if type(kernel) in known else None
 
 
 def _squared_distances(x: Tensor, y: Tensor | None) -> Tensor:
@@ -30,16 +54,15 @@ class MeanKernel(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, y: Tensor | None, kernel: Any, skip_self: bool) -> Tensor:
+    def forward(ctx: Any, x: Tensor, y: Tensor | None, kernel: Any, skip_self: bool, terms: Terms) -> Tensor:
         d2 = _squared_distances(x, y)
         if y is None:  # a point's pairing with itself is added below
             d2.fill_diagonal_(math.inf)
         total, slopes = d2.new_zeros(()), torch.zeros_like(d2) if any(ctx.needs_input_grad) else None
-        scratch = torch.empty_like(d2)
-        for bandwidth in kernel.that_matter(d2):
-            total += (term := kernel.term(d2, bandwidth, out=scratch)).sum()
+        for term, slope, factor in terms(d2, kernel.bandwidths, torch.empty_like(d2)):
+            total += term.sum()
             if slopes is not None:
-                kernel.add_slope(slopes, term, bandwidth)
+                slopes.add_(slope, alpha=factor)
         if y is None and not skip_self:
             total += x.shape[0] * kernel(d2.new_zeros(()))
         ctx.pairs = d2.numel() - (x.shape[0] if skip_self else 0)
@@ -48,7 +71,7 @@ class MeanKernel(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None, None, None]:
         x, y, slopes = ctx.saved_tensors
         a = slopes * (grad * (-4 if y is None else -2) / ctx.pairs)  # within one sample, each pair counts twice
 
@@ -56,4 +79,4 @@ class MeanKernel(torch.autograd.Function):
             return inner(a, others.T).addcmul_(points, a.sum(1, keepdim=True), value=-1)
 
         for_x = pull(x, x if y is None else y, a) if ctx.needs_input_grad[0] else None
-        return for_x, pull(y, x, a.T) if ctx.needs_input_grad[1] else None, None, None
+        return for_x, pull(y, x, a.T) if ctx.needs_input_grad[1] else None, None, None, None

@@ -1,4 +1,4 @@
-"""The fast paths of `priors.gaussian_kl` and `priors.kl_divergence` on the CPU."""
+"""The fast path of `priors.gaussian_kl` on the CPU."""
 
 import math
 from typing import Any
@@ -6,27 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .reparameterisation import FAST_FROM
-
 FUSED_ABOVE = 1e-9  # the least sigma that `FusedGaussianKL` takes
 
 
 def fused_kl(q: Any, offset: Tensor, scale: float | Tensor) -> Tensor | None:
-    return _fused(offset, q.sigma, scale) if offset.is_cpu else None  # the test of sigma would stall a GPU
-
-
-def pooled_kl(normal: Any, posteriors: list[Any], prior: Any) -> Tensor | None:
-    """A small tensor's KL is nearly all overhead, so under a prior of the type `normal` they share one call."""
-    small = [q for q in posteriors if q.kind == "weight" and (mu := q.mu).is_cpu and mu.numel() < FAST_FROM]
-    if type(prior) is not normal or not small:
-        return None
-    sigma = torch.cat([q.sigma.flatten() for q in small])
-    pooled = _fused(torch.cat([q.centred(q.mu).flatten() for q in small]), sigma, prior.scale)
-    return None if pooled is None else torch.stack([pooled, *(prior.kl(q) for q in posteriors if q not in small)]).sum()
-
-
-def _fused(offset: Tensor, sigma: Tensor, scale: float | Tensor) -> Tensor | None:
-    return FusedGaussianKL.apply(offset, sigma, scale) if sigma.detach().amin().item() > FUSED_ABOVE else None
+    if offset.is_cpu and (sigma := q.sigma).detach().amin().item() > FUSED_ABOVE:  # the test would stall a GPU
+        return FusedGaussianKL.apply(offset, sigma, scale)
+    return None
 
 
 class FusedGaussianKL(torch.autograd.Function):

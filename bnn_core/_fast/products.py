@@ -4,7 +4,6 @@ torch gives its own products to MKL, and on AMD's processors with AVX-512 they t
 """
 
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,20 +25,18 @@ MKL_IS_SLOW = _mkl_is_slow()
 
 
 def inner(x: Tensor, y: Tensor) -> Tensor:
-    """x @ y.T, for matrices. Only with gradients off does it take the fast path."""
-    return _onednn(x, y) if _suits(x, y, None) and not torch.is_grad_enabled() else x @ y.T
+    """x @ y.T, for matrices."""
+    return _onednn(x, y) if _suits(x, y, None) else x @ y.T
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """torch's `linear`, with the same value and gradients up to rounding."""
-    if MKL_IS_SLOW and _suits(x, weight, bias):
-        return (FastLinear.apply if torch.is_grad_enabled() else _onednn)(x, weight, bias)
-    return nn.functional.linear(x, weight, bias)
+    """torch's `linear`, up to rounding."""
+    return (_onednn if MKL_IS_SLOW and _suits(x, weight, bias) else nn.functional.linear)(x, weight, bias)
 
 
 def _suits(x: Tensor, y: Tensor, bias: Tensor | None) -> bool:
-    """Large float32 matrices on the CPU."""
-    if not allowed() or torch.is_autocast_enabled("cpu"):
+    """Large float32 matrices on the CPU, with gradients off."""
+    if torch.is_grad_enabled() or not allowed() or torch.is_autocast_enabled("cpu"):
         return False
     for t in (x, y) if bias is None else (x, y, bias):
         ordinary = type(t) in (Tensor, nn.Parameter) and t.layout == torch.strided and not t.is_nested
@@ -54,24 +51,3 @@ def _suits(x: Tensor, y: Tensor, bias: Tensor | None) -> bool:
 def _onednn(x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
     y = y if y.stride() == (1, y.shape[0]) else y.contiguous()  # oneDNN reads a matrix by rows or by columns
     return torch.ops.mkldnn._linear_pointwise.default(x, y, bias if bias is None else bias.contiguous(), "none", [], "")
-
-
-class FastLinear(torch.autograd.Function):
-    """x @ weight.T + bias and its gradients, each from oneDNN."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        for_x, for_weight, _ = ctx.needs_input_grad
-        ctx.save_for_backward(x if for_weight else None, weight if for_x else None)
-        return _onednn(x, weight, bias)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-        (x, weight), (for_x, for_weight, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
-        transformed = torch.is_grad_enabled() or not allowed()
-        product = nn.functional.linear if transformed else _onednn  # which has no derivative and no rule for vmap
-        return (
-            product(grad, weight.T) if for_x else None,
-            product(grad.T, x.T) if for_weight else None,
-            grad.sum(0) if for_bias else None,
-        )

@@ -8,6 +8,7 @@ pass over each batch establishes this, and nothing of it outlives the prediction
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,26 +20,30 @@ from .._support.scope import SCOPE, scoped
 from .._support.sharing import evaluating, has_foreign_code, is_foreign
 from .guard import allowed
 
-MAX_FEATURE_BYTES = 2**29  # past this, every draw runs the whole network
+MAX_FEATURE_BYTES = 2**30  # past this, every draw runs the whole network
 _TAP_LOCK = threading.Lock()
+Body = Callable[[Any], Any]  # a batch -> what the head reads of it, or None if that cannot be told
 
 
-def split(model: nn.Module, noisy: list[Any], inputs: batches.Batched) -> tuple[nn.Module, batches.Batched]:
-    """The head and its inputs if they give the draws that `model` gives on `inputs`, and otherwise those two."""
-    if not allowed() or not noisy or any(is_foreign(source) or source.mode == "mean" for source in noisy):
-        return model, inputs
-    head = _head(model, noisy)
-    if set(model.parameters()) == set(head.parameters()):  # then there is little to save
-        return model, inputs
+def split(model: nn.Module, head: nn.Module, body: Body, inputs: batches.Batched) -> tuple[nn.Module, batches.Batched]:
+    """The head and its inputs if those can be had and held, and otherwise `model` and its own."""
     features, size, rows, all_rows = batches.Batched(), 0, 0, sum(map(batches.row_count, inputs))
     for batch in inputs:
-        if (found := _features(model, head, noisy, batch)) is None:
+        if not allowed() or (found := body(batch)) is None:
             return model, inputs
         features.append(found)
-        size, rows = size + found.nbytes, rows + len(found)
+        size, rows = size + sum(part.nbytes for part in batches.tensors(found)), rows + batches.row_count(found)
         if size * all_rows > MAX_FEATURE_BYTES * rows:
             return model, inputs
     return head, features
+
+
+def head_and_body(model: nn.Module, noisy: list[Any]) -> tuple[nn.Module, Body] | None:
+    """Of a network with those sources of noise, if there is anything to save."""
+    if not noisy or any(is_foreign(source) or source.mode == "mean" for source in noisy):
+        return None
+    head = _head(model, noisy)
+    return None if set(model.parameters()) == set(head.parameters()) else (head, partial(_features, model, head, noisy))
 
 
 def _head(model: nn.Module, noisy: list[Any]) -> nn.Module:

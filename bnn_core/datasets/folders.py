@@ -4,7 +4,7 @@ import filecmp
 import re
 from pathlib import Path
 
-from .._support import names
+from .. import names
 
 
 class DataError(OSError):

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._support import checks, names
+from .. import names
+from .._support import checks
 from .._support.randomness import derive
 
 NAMES = ("gp-homoscedastic", "gp-heteroscedastic")

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._support import checks, names
+from .. import names
+from .._support import checks
 from . import offline
 from .sources import SOURCES, Arrays, MissingData, read
 

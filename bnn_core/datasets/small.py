@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._support import names
+from .. import names
 from .._support.randomness import derive
 from .images import Split
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from platformdirs import user_cache_path
 
-from .._support import names
+from .. import names
 from ..paths import expanded
 from . import folders
 from .folders import DataError

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from platformdirs import user_cache_path
 
-from .._support import names
+from .. import names
 from ..paths import expanded
 from . import folders, sources
 from .folders import DataError

@@ -15,6 +15,7 @@ from .._support.files import write_atomically
 from .._support.randomness import derive
 from ..datasets import ImageData, Split
 from ..harness import records
+from ..harness.methods import Method, look_up
 from ..harness.protocol import Arm, Experiment, Job, Outcome, added
 from ..prediction import summarize
 from . import distillation, dropout_learner, evaluation, teaching
@@ -135,7 +136,7 @@ def train(
     net = s.network.for_data(data, job.seed).to(job.device)
     follower = teaching.follower(method, s, net, data, job.seed)
     teaching.teach(s, net, [follower, *observers], data, job)
-    return teaching.posterior(follower, s, data, job.seed)
+    return teaching.posterior(look_up(teaching.METHODS, method, s).finished(follower, s, data, job.seed))
 
 
 def progress_file(arm: Arm[ActiveLearning], data: ImageData, job: Job) -> Path | None:
@@ -227,5 +228,5 @@ EXPERIMENT = Experiment(
     headline=("accuracy", "mean_accuracy", "labels_to_95", "nll"),
     arms=arms,
     run=run,
-    hooks=teaching.hooks,
+    methods=teaching.METHODS | {"mc-dropout": Method()},
 )

@@ -14,7 +14,9 @@ from .._support.randomness import derive, seeded
 from ..convert import to_bayesian
 from ..datasets import Split
 from ..distill import BDK, BDPK, VBDK
+from ..distill.students import Student
 from ..ensembles import Ensemble, SampleBank
+from ..harness.methods import Method, same
 from ..harness.protocol import Job, Settings
 from ..layers import ConstantNoise, MCDropout
 from ..losses import ELBO, NLL, MMDLoss
@@ -26,7 +28,7 @@ from ..sampling.hmc import run_hmc
 from ..sampling.sghmc import SGHMC
 from ..sampling.sgld import SGLD
 from ..training import adam, fit
-from .teaching import Isolated
+from .teaching import Isolated, posterior
 
 STUDENTS = ("bdk", "v-bdk", "bdpk")
 
@@ -106,115 +108,163 @@ class Workshop:
     def __init__(self, train: Split, job: Job) -> None:
         self.train, self.job, self.rows = train, job, len(train.y)
         self._plain: dict[Any, Fitted] = {}
-        self._passes = self._seconds = 0.0
+        self.passes = self._seconds = 0.0
 
-    def fit(self, method: str, s: Fidelity) -> Fitted:
-        with self._account() as spent:
-            posterior = self._posterior(method, s)
-        return Fitted(posterior, *spent)
+    def fit(self, method: Method, s: Fidelity) -> Fitted:
+        with self.account() as spent:
+            found = posterior(method.finished(method.train(self, method, s), s, self.train, self.job.seed))
+        return Fitted(found, *spent)
 
     @contextmanager
-    def _account(self) -> Iterator[list[float]]:
+    def account(self) -> Iterator[list[float]]:
         """The passes and seconds spent inside the block, and not inside another account within it."""
-        outer, spent, start = (self._passes, self._seconds), list[float](), time.process_time()
-        self._passes = self._seconds = 0.0
+        outer, spent, start = (self.passes, self._seconds), list[float](), time.process_time()
+        self.passes = self._seconds = 0.0
         yield spent
         elapsed = time.process_time() - start
-        spent += [self._passes, self._seconds + elapsed]
-        self._passes, self._seconds = outer[0], outer[1] - elapsed
+        spent += [self.passes, self._seconds + elapsed]
+        self.passes, self._seconds = outer[0], outer[1] - elapsed
 
-    def _posterior(self, method: str, s: Fidelity) -> nn.Module:
-        seed, likelihood, prior = self.job.seed, s.model.likelihood, Normal(s.model.prior_scale)
-        match method:
-            case "hmc" | "hmc-again":
-                options: dict[str, Any] = {"seed": derive(seed, method), "progress": self.job.progress}
-                net = self._network(s, derive(seed, method))
-                samples = run_hmc(net, self.train, likelihood, prior=prior, **vars(s.reference), **options)
-                self._passes += samples.diagnostics.gradients
-                return samples
-            case "dnn":
-                return self._mode(s)
-            case "ensemble":
-                return Ensemble([self._mode(s, member) for member in range(s.members)])
-            case "mc-dropout":
-                return self._descend(self._network(s, seed, s.dropout), s, s.steps, seed)
-            case "bbb-weight" | "mmd-weight":
-                kind, weight = (ELBO, 1.0) if method == "bbb-weight" else (MMDLoss, s.mmd_weight)
-                objective = kind(prior, self.rows, likelihood=likelihood, weight=weight)
-                return self._descend(to_bayesian(self._network(s, seed), s.init_sigma), s, s.steps, seed, objective)
-            case "laplace":
-                self._passes += s.model.outputs if s.laplace_weights == "all" else 1  # a Jacobian has a row for each
-                return fit_laplace(
-                    self._mode(s), self.train, likelihood, s.laplace_weights, prior_precision=prior.scale**-2
-                )
-            case "swag":
-                net, swag = self._mode(s), SWAG(thin=5)
-                sgd = torch.optim.SGD(net.parameters(), s.swag_lr, weight_decay=self._decay(s))
-                self._walk(net, sgd, swag, replace(s, batch_size=s.swag_batch_size, chain_steps=s.steps))
-                return swag.model
-            case "sgld" | "sghmc":
-                net, bank = self._mode(s), SampleBank(thin=max(1, s.chain_steps // s.draws))
-                self._walk(net, self._sampler(method, net, s), bank, s)
-                return bank
-        return self._student(method, s)
-
-    def _student(self, method: str, s: Fidelity) -> nn.Module:
-        """It follows the very chain of the row `sgld`, and starts from that chain's first weights."""
-        net, seed = self._mode(s), derive(self.job.seed, "student")
-        options: dict[str, Any] = {"likelihood": s.model.likelihood, "decay_steps": s.steps, "seed": seed}
-        options["lr"] = self._student_lr(s)
-        noisy: dict[str, Any] = {"input_noise": s.input_noise, **options}
-        prior = Normal(s.model.prior_scale)
-        students: dict[str, Callable[[], Any]] = {
-            "bdk": lambda: BDK(copy.deepcopy(net), **noisy),
-            "v-bdk": lambda: VBDK(to_bayesian(net, s.init_sigma), self.rows, prior=prior, **noisy),
-            "bdpk": lambda: BDPK(to_bayesian(net, s.init_sigma), self.rows, gamma=s.gamma, **options),
-        }
-        follower = Isolated(student := students[method](), thin=max(1, s.chain_steps // s.steps))
-        self._walk(net, self._sampler("sgld", net, s), follower, s)
-        if follower.error is not None:
-            raise follower.error
-        self._passes += student.steps * s.batch_size / self.rows
-        return student.model
-
-    def _student_lr(self, s: Fidelity) -> float:
-        return s.lr
-
-    def _network(self, s: Fidelity, seed: int, dropout: float = 0.0) -> nn.Module:
+    def network(self, s: Fidelity, seed: int, dropout: float = 0.0) -> nn.Module:
         return s.model.build(seed, dropout).to(self.job.device)
 
-    def _decay(self, s: Fidelity) -> float:
+    def decay(self, s: Fidelity) -> float:
         """The prior, as weight decay beside a batch's mean NLL."""
         return 1 / (self.rows * s.model.prior_scale**2)
 
-    def _mode(self, s: Fidelity, member: int = 0) -> nn.Module:
+    def mode(self, s: Fidelity, member: int = 0) -> nn.Module:
         """A copy of the plain network, trained towards a mode of the posterior."""
         key, seed = (s.model, s.map_steps, s.lr, s.batch_size, member), derive(self.job.seed, "member", member)
         if key not in self._plain:
-            with self._account() as spent:
-                net = self._descend(self._network(s, seed), s, s.map_steps, seed)
+            with self.account() as spent:
+                net = self.descend(self.network(s, seed), s, s.map_steps, seed, NLL(s.model.likelihood))
             self._plain[key] = Fitted(net, *spent)
         net, passes, seconds = self._plain[key]
-        self._passes, self._seconds = self._passes + passes, self._seconds + seconds
+        self.passes, self._seconds = self.passes + passes, self._seconds + seconds
         return copy.deepcopy(net)
 
-    def _descend(self, net: nn.Module, s: Fidelity, steps: int, seed: int, objective: NLL | None = None) -> nn.Module:
-        optimizer = adam(net, s.lr, weight_decay=0.0 if objective else self._decay(s))
-        cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    def descend(self, net: nn.Module, s: Fidelity, steps: int, seed: int, objective: Any) -> nn.Module:
+        optimizer = adam(net, s.lr, weight_decay=self.decay(s) if type(objective) is NLL else 0.0)
         options: dict[str, Any] = self.job.training | {"batch_size": s.batch_size, "seed": seed}
-        objective = objective or NLL(s.model.likelihood)
-        fit(net, self.train, objective, steps=steps, optimizer=optimizer, scheduler=cosine, **options)
-        self._passes += steps * s.batch_size / self.rows
+        fit(net, self.train, objective, steps=steps, optimizer=optimizer, scheduler="cosine", **options)
+        self.passes += steps * s.batch_size / self.rows
         return net
 
-    def _sampler(self, method: str, net: nn.Module, s: Fidelity) -> torch.optim.Optimizer:
-        arguments = net.parameters(), s.chain_lr, self.rows, s.model.prior_scale**-2
-        seed = derive(self.job.seed, "chain")
-        return SGLD(*arguments, seed=seed) if method == "sgld" else SGHMC(*arguments, friction=s.friction, seed=seed)
-
-    def _walk(self, net: nn.Module, optimizer: torch.optim.Optimizer, observer: Any, s: Fidelity) -> None:
+    def walk(self, net: nn.Module, optimizer: torch.optim.Optimizer, observer: Any, s: Fidelity) -> None:
         steps = s.burn_in + s.chain_steps
-        options: dict[str, Any] = self.job.training | {"batch_size": s.batch_size}
-        options["likelihood"] = s.model.likelihood
+        options: dict[str, Any] = self.job.training | {"batch_size": s.batch_size, "likelihood": s.model.likelihood}
         run_chain(net, self.train, optimizer, [observer], steps=steps, burn_in=s.burn_in, **options)
-        self._passes += steps * s.batch_size / self.rows
+        self.passes += steps * s.batch_size / self.rows
+
+    def stepping(self, s: Any) -> Fidelity:
+        """`s`, with its step sizes in the optimisers' units."""
+        return s
+
+
+def _hmc(stream: str) -> Method:
+    def train(shop: Workshop, method: Method, s: Fidelity) -> nn.Module:
+        seed, prior = derive(shop.job.seed, stream), Normal(s.model.prior_scale)
+        options: dict[str, Any] = {"prior": prior, "seed": seed, "progress": shop.job.progress, **vars(s.reference)}
+        samples = run_hmc(shop.network(s, seed), shop.train, s.model.likelihood, **options)
+        shop.passes += samples.diagnostics.gradients
+        return samples
+
+    return Method(train=train)
+
+
+def _ensemble(shop: Workshop, method: Method, s: Fidelity) -> nn.Module:
+    return Ensemble([shop.mode(s, member) for member in range(s.members)])
+
+
+def _laplace(shop: Workshop, method: Method, s: Fidelity) -> nn.Module:
+    shop.passes += s.model.outputs if s.laplace_weights == "all" else 1  # a Jacobian has a row for each
+    precision = s.model.prior_scale**-2
+    return fit_laplace(shop.mode(s), shop.train, s.model.likelihood, s.laplace_weights, prior_precision=precision)
+
+
+def _descending(objective: Callable[..., Any], build: Callable[..., Any] = same) -> Method:
+    def train(shop: Workshop, method: Method, s: Fidelity) -> nn.Module:
+        model = method.built(shop.network(s, shop.job.seed, s.dropout), s, shop.train, shop.job.seed)
+        return shop.descend(model, s, s.steps, shop.job.seed, method.objective(s, shop.rows))
+
+    return Method(train=train, objective=objective, build=build, finish=same)
+
+
+def _bayesian(net: nn.Module, s: Fidelity, data: Split) -> nn.Module:
+    return to_bayesian(net, s.init_sigma)
+
+
+def _elbo(s: Fidelity, rows: int) -> NLL:
+    return ELBO(Normal(s.model.prior_scale), rows, likelihood=s.model.likelihood)
+
+
+def _mmd(s: Fidelity, rows: int) -> NLL:
+    return MMDLoss(Normal(s.model.prior_scale), rows, likelihood=s.model.likelihood, weight=s.mmd_weight)
+
+
+def _swag(shop: Workshop, method: Method, s: Fidelity) -> Any:
+    net, swag, s = shop.mode(s), SWAG(thin=5), shop.stepping(s)
+    sgd = torch.optim.SGD(net.parameters(), s.swag_lr, weight_decay=shop.decay(s))
+    shop.walk(net, sgd, swag, replace(s, batch_size=s.swag_batch_size, chain_steps=s.steps))
+    return swag
+
+
+def _following(build: Callable[..., Any], sampler: Callable[..., Any] = SGLD) -> Method:
+    """Rows with one sampler follow the very same chain. A student starts from its first weights."""
+
+    def train(shop: Workshop, method: Method, s: Fidelity) -> Any:
+        net, s, seed = shop.mode(s), shop.stepping(s), shop.job.seed
+        own = {"friction": s.friction} if method.sampler is SGHMC else {}
+        moves = method.sampler(
+            net.parameters(), s.chain_lr, shop.rows, s.model.prior_scale**-2, seed=derive(seed, "chain"), **own
+        )
+        with seeded(derive(seed, "student")):
+            observer = method.built(net, s, shop.train, seed)
+        learns = isinstance(observer, Student)
+        shop.walk(net, moves, follower := Isolated(observer, max(1, s.chain_steps // s.steps) if learns else 1), s)
+        if follower.error is not None:
+            raise follower.error
+        shop.passes += observer.steps * s.batch_size / shop.rows if learns else 0
+        return observer
+
+    return Method(train=train, sampler=sampler, build=build, finish=same)
+
+
+def _bank(net: nn.Module, s: Fidelity, data: Split) -> SampleBank:
+    return SampleBank(thin=max(1, s.chain_steps // s.draws))
+
+
+def _learning(s: Fidelity, seed: int) -> dict[str, Any]:
+    lr = getattr(s, "student_lr", s.lr)
+    return {"likelihood": s.model.likelihood, "lr": lr, "decay_steps": s.steps, "seed": derive(seed, "student")}
+
+
+def _bdk(net: nn.Module, s: Fidelity, data: Split, seed: int) -> Student:
+    return BDK(copy.deepcopy(net), input_noise=s.input_noise, **_learning(s, seed))
+
+
+def _v_bdk(net: nn.Module, s: Fidelity, data: Split, seed: int) -> Student:
+    prior = Normal(s.model.prior_scale)
+    return VBDK(_bayesian(net, s, data), len(data.y), prior=prior, input_noise=s.input_noise, **_learning(s, seed))
+
+
+def _bdpk(net: nn.Module, s: Fidelity, data: Split, seed: int) -> Student:
+    return BDPK(_bayesian(net, s, data), len(data.y), gamma=s.gamma, **_learning(s, seed))
+
+
+METHODS = {
+    "hmc": _hmc("hmc"),
+    "hmc-again": _hmc("hmc-again"),
+    "dnn": Method(train=lambda shop, method, s: shop.mode(s), finish=same),
+    "ensemble": Method(train=_ensemble, finish=same),
+    "mc-dropout": _descending(lambda s, rows: NLL(s.model.likelihood)),
+    "bbb-weight": _descending(_elbo, _bayesian),
+    "mmd-weight": _descending(_mmd, _bayesian),
+    "laplace": Method(train=_laplace, finish=same),
+    "swag": Method(train=_swag, finish=same),
+    "sgld": _following(_bank),
+    "sghmc": _following(_bank, SGHMC),
+    "bdk": _following(_bdk),
+    "v-bdk": _following(_v_bdk),
+    "bdpk": _following(_bdpk),
+}

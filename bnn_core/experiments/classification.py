@@ -9,17 +9,16 @@ import torch
 from torch import nn
 
 from .. import mmd
-from .._fast import winograd
 from .._support.randomness import derive, seeded
 from ..convert import to_bayesian
 from ..datasets import ImageData
-from ..harness import plugins
+from ..harness.methods import Method, plugged, same
 from ..harness.notation import parse_prior
 from ..harness.protocol import Arm, Experiment, ImageSettings, Job, Outcome
 from ..losses import ELBO, NLL, MMDLoss
 from ..prediction import draw_seeds, drawn
 from ..training import History, adam, fit
-from . import evaluation, networks
+from . import evaluation, networks, winograd
 from .as_released import DetachedELBO, NormDecay
 
 KERNELS = {"imq": mmd.InverseMultiquadric(), "rbf": mmd.RBF()}
@@ -149,8 +148,6 @@ def arms(scale: str, dataset: str) -> list[Arm[Classification]]:
 
 
 def objective(s: Classification, num_data: int) -> NLL:
-    if own := plugins.of(s).objective:
-        return own(s, num_data)
     if s.penalty is None:
         return NLL()
     if s.penalty == "norms":
@@ -167,12 +164,13 @@ def build(s: Classification, data: ImageData, seed: int) -> nn.Module:
     net = s.network.for_data(data, seed, dropout=s.dropout)
     with seeded(derive(seed, "rho")):
         net = net if s.posterior is None else to_bayesian(net, s.init_sigma, posterior=s.posterior)
-        return winograd.speed_up(plugins.of(s).built(net, s, data))
+        return winograd.speed_up(plugged(s).built(net, s, data, seed))
 
 
 def train(s: Classification, data: ImageData, job: Job) -> tuple[nn.Module, History]:
     """The model at its best epoch."""
-    loss, model = objective(s, len(data.train.y)), build(s, data, job.seed).to(job.device)
+    method = replace(METHOD, **plugged(s).parts)
+    loss, model = method.objective(s, len(data.train.y)), build(s, data, job.seed).to(job.device)
     history = fit(
         model,
         data.train,
@@ -187,7 +185,7 @@ def train(s: Classification, data: ImageData, job: Job) -> tuple[nn.Module, Hist
         **job.training,
         checkpoint=job.checkpoint("model"),
     )
-    return plugins.of(s).finished(model, s, data, job.seed), history
+    return method.finished(model, s, data, job.seed), history
 
 
 def weight_histograms(model: nn.Module, seed: int) -> list[dict[str, Any]]:
@@ -226,6 +224,11 @@ def measure(model: nn.Module, history: History, s: Classification, data: ImageDa
     return outcome
 
 
+# The methods differ only in their settings.
+METHOD = Method(objective=objective, build=same, finish=same)
+METHODS = {arm.method: METHOD for arm in arms("paper", "mnist")}
+
+
 def run(group: list[Arm[Classification]], data: ImageData, job: Job) -> Iterator[tuple[Arm[Classification], Outcome]]:
     for arm in group:
         yield arm, measure(*train(arm.settings, data, job), arm.settings, data, job.seed)
@@ -238,5 +241,5 @@ EXPERIMENT = Experiment(
     headline=("accuracy", "ece", "nll", "median_sigma"),
     arms=arms,
     run=run,
-    hooks=lambda method: ("objective", "build", "finish"),
+    methods=METHODS,
 )

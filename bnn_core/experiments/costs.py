@@ -15,7 +15,7 @@ from ..convert import to_bayesian
 from ..datasets import small, tables
 from ..datasets.images import NAMES, QUICK_TEST, QUICK_TRAIN
 from ..datasets.sources import SOURCES
-from ..harness import plugins
+from ..harness.methods import kind, plugged
 from ..harness.records import digest, read_records
 from ..harness.tasks import Task
 from ..losses import ELBO, NLL, MMDLoss
@@ -55,8 +55,8 @@ def step_seconds(
 
 def seconds(task: Task, device: str = "cpu") -> float:
     """For the whole data set and without early stopping. No data are read."""
-    own = tuple(replace(arm, method=plugins.kind(arm.method, arm.settings)) for arm in task.arms)
-    return _seconds(replace(task, arms=own), device) * max(plugins.of(arm.settings).cost for arm in own)
+    own = tuple(replace(arm, method=kind(arm.method, arm.settings)) for arm in task.arms)
+    return _seconds(replace(task, arms=own), device) * max(plugged(arm.settings).cost for arm in own)
 
 
 def _seconds(task: Task, device: str) -> float:
@@ -75,7 +75,7 @@ def _seconds(task: Task, device: str) -> float:
     sizes = (QUICK_TRAIN, QUICK_TEST) if s.quick_data else (source.rows["train"], source.rows["test"])
     train, test = (share * rows / s.batch_size for rows in sizes)  # in batches
     shape = (1, *source.shape) if len(source.shape) == 2 else (3, *source.shape[:2])
-    plain, bayesian = (step_seconds(s.network, shape, s.batch_size, kind, device) for kind in (False, True))
+    plain, bayesian = (step_seconds(s.network, shape, s.batch_size, noisy, device) for noisy in (False, True))
     if task.experiment in ("classification", "priors"):
         step = bayesian if s.posterior else plain
         if s.penalty == "mmd" and s.schedule == "uniform":  # the geometric schedule skips most batches
@@ -94,7 +94,7 @@ def _small_networks(task: Task, device: str) -> float:
     s, scored_by_hmc = task.arms[0].settings, task.experiment == "fidelity"
     rows = small.load(task.dataset).train_rows if scored_by_hmc else round(0.9 * tables.SHAPES[task.dataset][0])
     network, shape, hmc = Architecture(dense=(s.model.hidden,)), (s.model.inputs,), s.reference
-    plain, bayesian = (step_seconds(network, shape, s.batch_size, kind, device) for kind in (False, True))
+    plain, bayesian = (step_seconds(network, shape, s.batch_size, noisy, device) for noisy in (False, True))
     all_chains = step_seconds(network, shape, hmc.chains * rows, False, device)
     trajectories = hmc.warmup + hmc.thin * hmc.samples / hmc.chains
     reference = BATCHED * all_chains * trajectories * hmc.leapfrog + hmc.samples * DRAW * plain

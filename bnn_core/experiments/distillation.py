@@ -7,18 +7,16 @@ from typing import Any
 from torch import nn
 
 from ..datasets import ImageData, Split
-from ..distill import APD, EVBE, WeightGenerator
+from ..distill import APD, WeightGenerator
 from ..ensembles import stored_bytes
-from ..harness import plugins
+from ..harness.methods import Method, look_up, same
 from ..harness.protocol import Arm, Experiment, Job, Outcome, added, finding
+from ..sampling.observers import RunningAverage
 from ..training import DivergenceError
 from . import evaluation, long_chain, networks, teaching
 from .teaching import Chain, Isolated, Teaching
 
-METHODS = (
-    *("sgd", "bbb", "sgld-all", "sgld-100", "sgld-spread", "bdk", "evbe"),
-    *("apd-online", "apd-offline", "v-bdk", "bdpk", "ensemble"),
-)
+METHODS = tuple(teaching.METHODS)
 AT_T1 = ("sgld-all", "sgld-100", "sgld-spread", "bdk", "evbe", "v-bdk", "bdpk")
 
 
@@ -196,22 +194,17 @@ def measure(model: nn.Module, s: Distillation, data: ImageData, seed: int) -> Ou
     return outcome
 
 
-def _conclude(arm: Arm[Distillation], observer: Any, data: ImageData, job: Job) -> Outcome:
-    s, method = arm.settings, plugins.kind(arm.method, arm.settings)
-    if method == "sgld-all":
-        outcome = evaluation.score(observer["test"], data.test.y, None if data.unseen is None else observer["unseen"])
-        outcome.metrics.update(stored_bytes=observer.sample_bytes, samples=observer["test"].samples)
-        return observer.described(outcome) if s.followed else outcome
-    if method == "apd-offline":
-        bank, observer = observer, teaching.gan(s, observer.members[-1], job.seed)
-        observer.fit(bank, s.apd_steps)
-    if isinstance(observer, EVBE) and s.without_noise:
-        return measure(observer.mean_network, s, data, job.seed)
-    outcome = measure(teaching.posterior(observer, s, data, job.seed), s, data, job.seed)
-    if isinstance(observer, APD):
-        outcome.metrics["stored_bytes_with_critic"] = stored_bytes(observer.model) + stored_bytes(observer.critic)
+def _conclude(method: Method, s: Distillation, observer: Any, data: ImageData, job: Job) -> Outcome:
+    found = method.finished(observer, s, data, job.seed)
+    if isinstance(found, RunningAverage):  # which is no model
+        outcome = evaluation.score(found["test"], data.test.y, None if data.unseen is None else found["unseen"])
+        outcome.metrics.update(stored_bytes=found.sample_bytes, samples=found["test"].samples)
+        return found.described(outcome) if isinstance(found, long_chain.GrowingAverage) else outcome
+    outcome = measure(teaching.posterior(found), s, data, job.seed)
+    if isinstance(found, APD):
+        outcome.metrics["stored_bytes_with_critic"] = stored_bytes(found.model) + stored_bytes(found.critic)
         if s.followed:
-            outcome.metrics["spread_over_chain"] = long_chain.spread(observer.model, job.seed)
+            outcome.metrics["spread_over_chain"] = long_chain.spread(found.model, job.seed)
     return outcome
 
 
@@ -219,19 +212,16 @@ def run(group: list[Arm[Distillation]], data: ImageData, job: Job) -> Iterator[t
     s = group[0].settings
     if isinstance(s, Rescaled):
         s = replace(s, chain=replace(s.chain, lr=s.chain.lr * s.lr_rows / len(data.train.y)))
-    kinds = {arm: plugins.kind(arm.method, arm.settings) for arm in group}
+    methods = {arm: look_up(teaching.METHODS, arm.method, arm.settings) for arm in group}
     if teaching.alone(group[0].method, s):
-        yield group[0], measure(teaching.train_alone(kinds[group[0]], s, data, job), s, data, job.seed)
+        yield group[0], measure(methods[group[0]].train(s, data, job), s, data, job.seed)
         return
     net, followers = s.network.for_data(data, job.seed).to(job.device), {}
-    for arm in sorted(group, key=lambda arm: kinds[arm] == "apd-offline"):  # last, when the others are freed
+    for arm in sorted(group, key=lambda arm: methods[arm].finish not in (same, None)):  # when the others are freed
         try:
-            if kinds[arm] == "apd-offline":
-                APD.check_size(net, batch_size=arm.settings.apd_batch_size)
-            observer = teaching.follower(arm.method, arm.settings, net, data, job.seed, arm.settings.thin)
-            if kinds[arm] == "sgld-all" and arm.settings.followed:
-                observer = long_chain.GrowingAverage(observer.inputs, data.test, steps_apart=arm.settings.thin)
-            followers[arm] = Isolated(observer, arm.settings.thin)
+            followers[arm] = Isolated(
+                teaching.follower(arm.method, arm.settings, net, data, job.seed), arm.settings.thin
+            )
         except MemoryError as error:
             yield arm, Outcome(status="refused", note=str(error))
     if followers:
@@ -242,7 +232,7 @@ def run(group: list[Arm[Distillation]], data: ImageData, job: Job) -> Iterator[t
         try:
             if follower.error:
                 raise follower.error
-            outcome = _conclude(arm, follower.observer, data, job)
+            outcome = _conclude(methods[arm], arm.settings, follower.observer, data, job)
         except DivergenceError as error:
             outcome = finding(error)
         except Exception as error:  # the chain's other followers still get their records
@@ -261,5 +251,5 @@ EXPERIMENT = Experiment(
     arms=arms,
     run=run,
     shared=shared,
-    hooks=teaching.hooks,
+    methods=teaching.METHODS,
 )

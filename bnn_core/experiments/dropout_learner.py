@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor, nn
-from torch.utils.weak import WeakIdKeyDictionary
+from torch import nn
 
 from ..datasets import ImageData
 from ..harness.protocol import ImageSettings, Job
@@ -32,21 +31,8 @@ class DropoutLearning(ImageSettings):
     test_every: int
 
 
-class SharedFeatures(nn.Module):
-    """Trained layers with no dropout. Every draw would get the same features of a batch, so they are computed once."""
-
-    def __init__(self, trunk: nn.Module) -> None:
-        super().__init__()
-        self.trunk, self.known = trunk, WeakIdKeyDictionary()
-
-    def forward(self, x: Tensor) -> Tensor:
-        if x not in self.known:
-            self.known[x] = self.trunk(x)
-        return self.known[x]
-
-
 def train(s: DropoutLearning, data: ImageData, job: Job) -> nn.Module:
-    """A new model of `data.train`."""
+    """A new model of `data.train`. All its dropout is in one submodule, so its draws share the convolutions."""
     *convolutions, hidden, relu, last = s.network.for_data(data, job.seed).children()
     trunk = nn.Sequential(*convolutions)
     head = nn.Sequential(MCDropout(s.dropout), hidden, relu, MCDropout(s.dropout), last)
@@ -59,4 +45,4 @@ def train(s: DropoutLearning, data: ImageData, job: Job) -> nn.Module:
         optimizer=adam(model, s.lr),
         **job.training,
     )
-    return nn.Sequential(SharedFeatures(trunk), head)
+    return model

@@ -15,7 +15,8 @@ from ..datasets import ImageData, Split
 from ..ensembles import Ensemble, NetworkSource, stored_bytes
 from ..harness.protocol import Outcome, Settings
 from ..likelihoods import probabilities
-from ..posteriors import GaussianPosterior, sources
+from ..noise import sources
+from ..posteriors import GaussianPosterior
 from ..prediction import predict, summarize
 from ..uncertainty import Summary
 

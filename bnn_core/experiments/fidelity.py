@@ -13,12 +13,13 @@ from .. import metrics, uncertainty
 from .._support.randomness import derive
 from ..datasets import small
 from ..ensembles import Ensemble
+from ..harness.methods import look_up
 from ..harness.protocol import FINDINGS, Arm, Experiment, Job, Outcome, finding
 from ..harness.records import Record, Records
 from ..prediction import draws
 from ..sampling.hmc import HMCPosterior
 from ..sampling.report import MixingWarning
-from .approximations import STUDENTS, Fidelity, Fitted, Model, Reference, Workshop
+from .approximations import METHODS, STUDENTS, Fidelity, Fitted, Model, Reference, Workshop
 
 REFERENCES = ("hmc", "hmc-again")
 APPROXIMATIONS = (
@@ -166,10 +167,10 @@ def run(
     def attempt(method: str, s: Fidelity) -> tuple[Fitted, dict[str, Tensor]]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", MixingWarning)
-            fitted = workshop.fit(method, s)
+            fitted = workshop.fit(look_up(METHODS, method, s), s)
         return fitted, predictions(fitted.posterior, s, problem, job.seed)
 
-    hmc, reference = attempt("hmc", group[0].settings)
+    hmc, reference = attempt("hmc", replace(group[0].settings, plugin=""))
     for arm in group:
         try:
             fitted, ours = (hmc, reference) if arm.method == "hmc" else attempt(arm.method, arm.settings)
@@ -208,5 +209,6 @@ EXPERIMENT = Experiment(
     arms=arms,
     load=load,
     run=run,
+    methods=METHODS,
     shared=lambda arm: (arm.settings.model, arm.settings.reference),
 )

@@ -36,5 +36,5 @@ EXPERIMENT = Experiment(
     headline=("accuracy", "median_sigma"),
     arms=arms,
     run=classification.run,
-    hooks=classification.EXPERIMENT.hooks,
+    methods=classification.METHODS,
 )

@@ -1,6 +1,5 @@
 """Pomponi et al. on Gaussian-process data: Figs. 1 and 2, and the controls of claim A1."""
 
-import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -17,12 +16,12 @@ from .._support import checks
 from .._support.randomness import derive, seeded
 from ..convert import to_bayesian
 from ..datasets import gp
-from ..harness import plugins
+from ..harness.methods import Method, look_up, same
 from ..harness.protocol import Arm, Experiment, Job, Outcome, Settings, added
-from ..layers import ConstantNoise
+from ..layers import ConstantNoise, Standardised
 from ..losses import ELBO, NLL, MMDLoss
 from ..prediction import predict
-from ..sampling.hmc import HMCPosterior, run_hmc
+from ..sampling.hmc import run_hmc
 from ..sampling.report import MixingWarning
 from ..training import adam, fit
 from . import evaluation, networks
@@ -164,8 +163,6 @@ def load(s: Regression, dataset: str, data_dir: str | Path | None) -> gp.Gaussia
 
 
 def objective(s: Regression, num_data: int) -> NLL:
-    if own := plugins.of(s).objective:
-        return own(s, num_data)
     if s.penalty is None:
         return NLL("gaussian")
     if s.penalty == "norms":
@@ -183,18 +180,6 @@ class NoiseGain(nn.Module):
 
     def forward(self, outputs: Tensor) -> Tensor:
         return outputs * outputs.new_tensor([1.0, self.gain])
-
-
-class TargetScale(nn.Module):
-    """(mean, log sd) of targets that were divided by `sd` -> the same in the targets' own units."""
-
-    def __init__(self, sd: float) -> None:
-        super().__init__()
-        self.sd = sd
-
-    def forward(self, outputs: Tensor) -> Tensor:
-        mean, log_sd = outputs.unbind(-1)
-        return torch.stack([self.sd * mean, log_sd + math.log(self.sd)], -1)
 
 
 class Sine(nn.Module):
@@ -219,48 +204,49 @@ def build(s: Regression, seed: int) -> nn.Module:
     return nn.Sequential(net, NoiseGain(s.noise_gain) if s.noise == "input" else ConstantNoise())
 
 
-def untrained(s: Regression, draw: gp.Draw, job: Job) -> nn.Module:
+def untrained(method: Method, s: Regression, draw: gp.Draw, job: Job) -> nn.Module:
     """The model on the job's device, with outputs in the units of the targets."""
     with seeded(derive(job.seed, "build")):
-        model = plugins.of(s).built(build(s, job.seed), s, draw).to(job.device)
-    return nn.Sequential(model, TargetScale(float(draw.train.y.std()))) if s.standardise else model
+        model = method.built(build(s, job.seed), s, draw, job.seed).to(job.device)
+    if s.standardise:
+        (model := Standardised(model, (1,), ())).get_buffer("y_sd").fill_(draw.train.y.std())
+    return model
 
 
-def sample(s: Regression, draw: gp.Draw, job: Job) -> HMCPosterior:
-    """HMC's networks. Its warnings go into the record's note."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", MixingWarning)
-        return run_hmc(
-            untrained(s, draw, job),
-            draw.train,
-            "gaussian",
-            prior=priors.FanIn(s.prior_gain),
-            samples=s.test_samples,
-            chains=s.chains,
-            warmup=s.warmup,
-            leapfrog=s.leapfrog,
-            thin=1,
-            seed=job.seed,
-            progress=job.progress,
-        )
+def sample(method: Method, s: Regression, data: gp.GaussianProcess, job: Job) -> Outcome:
+    """By HMC, whose warnings go into the record's note."""
+    draw, chains = data.draw(job.seed), {"chains": s.chains, "warmup": s.warmup, "leapfrog": s.leapfrog, "thin": 1}
+    options: dict[str, Any] = chains | {"samples": s.test_samples, "seed": job.seed, "progress": job.progress}
+    with warnings.catch_warnings(action="ignore", category=MixingWarning):
+        net, prior = untrained(method, s, draw, job), priors.FanIn(s.prior_gain)
+        model = run_hmc(net, draw.train, "gaussian", prior=prior, **options)
+    outcome, report = measure(partial(moments, model, s, job.seed), draw), model.diagnostics
+    outcome.metrics.update(r_hat=report.r_hat, ess=report.ess, divergences=report.divergences)
+    return replace(outcome, note="; ".join(report.problems))
 
 
-def train(s: Regression, draw: gp.Draw, job: Job) -> nn.Module:
-    """The model after its last epoch."""
-    model = untrained(s, draw, job)
-    optimizer = adam(model, s.lr) if s.optimiser == "adam" else torch.optim.RMSprop(model.parameters(), s.lr)
-    steps = s.epochs * math.ceil(len(draw.train.y) / s.batch_size)
+def train(method: Method, s: Regression, data: gp.GaussianProcess, job: Job) -> Outcome:
+    """By gradient descent, up to the last epoch."""
+    model = untrained(method, s, draw := data.draw(job.seed), job)
     fit(
         model,
         draw.train,
-        objective(s, len(draw.train.y)),
+        method.objective(s, len(draw.train.y)),
         epochs=s.epochs,
         batch_size=s.batch_size,
-        optimizer=optimizer,
-        scheduler=torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps) if s.cosine else None,
+        optimizer=adam(model, s.lr) if s.optimiser == "adam" else torch.optim.RMSprop(model.parameters(), s.lr),
+        scheduler="cosine" if s.cosine else None,
         **job.training,
     )
-    return plugins.of(s).finished(model, s, draw, job.seed)
+    model = method.finished(model, s, draw, job.seed)
+    outcome = measure(partial(moments, model, s, job.seed), draw)
+    if (sigmas := evaluation.sigmas(model)) is not None:
+        outcome.metrics["median_sigma"] = float(sigmas.median())
+    return outcome
+
+
+def exact(method: Method, s: Regression, data: gp.GaussianProcess, job: Job) -> Outcome:
+    return measure(partial(data.posterior, draw := data.draw(job.seed)), draw)
 
 
 def moments(model: nn.Module, s: Regression, seed: int, x: Tensor) -> Moments:
@@ -296,24 +282,16 @@ def measure(predictor: Callable[[Tensor], Moments], draw: gp.Draw) -> Outcome:
     return Outcome(metrics, {"x": draw.curve.x[:, 0], "mean": mean, **sds})
 
 
-def run_once(arm: Arm[Regression], data: gp.GaussianProcess, job: Job) -> Outcome:
-    draw, kind = data.draw(job.seed), plugins.kind(arm.method, arm.settings)
-    if kind == "exact":
-        return measure(partial(data.posterior, draw), draw)
-    model = (sample if kind == "hmc" else train)(arm.settings, draw, job)
-    outcome = measure(partial(moments, model, arm.settings, job.seed), draw)
-    if isinstance(model, HMCPosterior):
-        report = model.diagnostics
-        outcome.metrics.update(r_hat=report.r_hat, ess=report.ess, divergences=report.divergences)
-        return replace(outcome, note="; ".join(report.problems))
-    if (sigmas := evaluation.sigmas(model)) is not None:
-        outcome.metrics["median_sigma"] = float(sigmas.median())
-    return outcome
+METHODS = {"exact": Method(train=exact), "hmc": Method(train=sample)} | dict.fromkeys(
+    ("dnn", "mc-dropout", "bbb-weight", "mmd-weight", "no-regulariser"),
+    Method(train=train, objective=objective, build=same, finish=same),
+)
 
 
 def run(group: list[Arm[Regression]], data: gp.GaussianProcess, job: Job) -> Iterator[tuple[Arm[Regression], Outcome]]:
     for arm in group:
-        runs = [run_once(arm, data, replace(job, seed=job.seed + k)) for k in range(arm.settings.repeats)]
+        method = look_up(METHODS, arm.method, s := arm.settings)
+        runs = [method.train(method, s, data, replace(job, seed=job.seed + k)) for k in range(s.repeats)]
         medians = {name: median(outcome.metrics[name] for outcome in runs) for name in runs[0].metrics}
         yield arm, replace(runs[0], metrics=medians) if len(runs) == 1 else Outcome(medians)
 
@@ -328,5 +306,5 @@ EXPERIMENT = Experiment(
     arms=arms,
     load=load,
     run=run,
-    hooks=lambda method: () if method in ("exact", "hmc") else ("objective", "build", "finish"),
+    methods=METHODS,
 )

@@ -12,11 +12,13 @@ from .. import metrics
 from .._support.randomness import derive
 from ..datasets import ImageData
 from ..ensembles import SampleBank
+from ..harness.methods import Method
 from ..harness.protocol import Arm, Experiment, Job, Outcome
 from ..likelihoods import probabilities
 from ..prediction import predict
 from ..sampling.diagnostics import diagnose
 from ..sampling.observers import Trace
+from ..sampling.sgld import SGLD
 from ..uncertainty import Summary
 from . import distillation, evaluation, teaching
 from .teaching import Teaching
@@ -75,7 +77,7 @@ def sample(s: Sampling, data: ImageData, job: Job, methods: tuple[str, ...] = ()
     """One chain's track from its first step, and the bank that each of `methods` keeps after the burn-in."""
     net, c, rows = s.network.for_data(data, job.seed).to(job.device), s.chain, len(data.train.y)
     track = Track(data.test.x[: s.trace_rows], thin=s.trace_thin)
-    banks = [teaching.follower(method, s, net, data, job.seed) for method in methods]
+    banks = [teaching.METHODS[method].build(net, s, data) for method in methods]
     for bank in banks:
         bank.burn_in += c.burn_in
     whole = replace(c, burn_in=0, lr=c.lr if s.rmsprop_lr is None else 2 * s.rmsprop_lr / rows)
@@ -161,5 +163,5 @@ EXPERIMENT = Experiment(
     headline=("accuracy", "accuracy_last_100", "accuracy_last", "nll", "ess", "r_hat"),
     arms=arms,
     run=run,
-    hooks=lambda method: ("sampler",),
+    methods={"sgld-spread": Method(sampler=SGLD)},
 )

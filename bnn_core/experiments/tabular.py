@@ -3,18 +3,19 @@
 import math
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from .._support.randomness import derive
 from ..datasets import Split
+from ..harness.methods import Method, same
 from ..metrics import rmse
 from ..posthoc.laplace import fit_laplace
 from ..prediction import predict
 from ..priors import FanIn
 from ..sampling.hmc import run_hmc
+from . import approximations
 from .approximations import Fidelity, Model, Workshop
 
 
@@ -49,49 +50,61 @@ def parted(rows: Split, held_out: float) -> tuple[Split, Split]:
 
 
 class TableWorkshop(Workshop):
-    def _posterior(self, method: str, s: Any) -> nn.Module:
-        if method == "hmc":
-            options = {"seed": derive(self.job.seed, method), "progress": self.job.progress, **vars(s.reference)}
-            net, prior = self._network(s, self.job.seed), FanIn(s.gain)
-            samples = run_hmc(net, self.train, "gaussian", prior=prior, start_steps=s.start_steps, **options)
-            self._passes += samples.diagnostics.gradients
-            return samples
-        if method == "dnn" and s.held_out:
-            return self._with_honest_noise(s)
-        if method == "laplace":
-            self._passes += 1
-            return fit_laplace(self._mode(s), self.train, "gaussian", s.laplace_weights)
-        if method in ("swag", "sgld", "sghmc", "bdpk"):
-            with self._account():  # the method itself is charged for this network
-                variance = math.exp(2 * self._mode(s).get_parameter("3.log_sd").item())
-            s = replace(s, swag_lr=s.swag_lr * variance, chain_lr=s.chain_lr * variance / self.rows)
-        return super()._posterior(method, s)
+    def stepping(self, s: Tabular) -> Tabular:
+        with self.account():  # the method itself is charged for this network
+            variance = math.exp(2 * self.mode(s).get_parameter("3.log_sd").item())
+        return replace(s, swag_lr=s.swag_lr * variance, chain_lr=s.chain_lr * variance / self.rows)
 
-    def _with_honest_noise(self, s: Tabular) -> nn.Module:
-        """A plain network's own residuals are too small, so its noise is a twin's error on rows kept from the twin."""
-        fitting, held = parted(self.train, s.held_out)
-        twin = TableWorkshop(fitting, self.job).fit("dnn", replace(s, held_out=0.0))
-        self._passes += twin.passes * (1 - s.held_out)
-        net = self._mode(s)
+
+def _hmc(shop: Workshop, method: Method, s: Tabular) -> nn.Module:
+    options = {"seed": derive(shop.job.seed, "hmc"), "progress": shop.job.progress, **vars(s.reference)}
+    net, prior = shop.network(s, shop.job.seed), FanIn(s.gain)
+    samples = run_hmc(net, shop.train, "gaussian", prior=prior, start_steps=s.start_steps, **options)
+    shop.passes += samples.diagnostics.gradients
+    return samples
+
+
+def _plain(shop: Workshop, method: Method, s: Tabular) -> nn.Module:
+    """A plain network's own residuals are too small, so its noise is a twin's error on rows kept from the twin."""
+    net = shop.mode(s)
+    if s.held_out:
+        fitting, held = parted(shop.train, s.held_out)
+        twin = TableWorkshop(fitting, shop.job).fit(approximations.METHODS["dnn"], s)
+        shop.passes += twin.passes * (1 - s.held_out)
         net.get_parameter("3.log_sd").detach().fill_(math.log(rmse(predict(twin.posterior, held.x), held.y)))
-        return net
-
-    def _student_lr(self, s: Any) -> float:
-        return s.student_lr
+    return net
 
 
-def gaussian_process(s: Tabular, train: Split, x: Tensor) -> Tensor:
-    """The predictive mean and log sd, noise included, as (1, rows, 2). Each input has its own length scale."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.gaussian_process import GaussianProcessRegressor
-    from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
+def _laplace(shop: Workshop, method: Method, s: Tabular) -> nn.Module:
+    shop.passes += 1
+    return fit_laplace(shop.mode(s), shop.train, "gaussian", s.laplace_weights)
 
-    inputs, y = (part.double().numpy() for part in train)  # the split has shuffled them
-    shape = Matern([3.0] * inputs.shape[1], (1e-2, 1e3), nu=s.smoothness or math.inf)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # an input that does not matter reaches its bound
-        search = GaussianProcessRegressor(ConstantKernel() * shape + WhiteKernel(0.1))
-        kernel = search.fit(inputs[: s.kernel_rows], y[: s.kernel_rows]).kernel_
-    process = GaussianProcessRegressor(kernel, optimizer=None).fit(inputs[: s.gp_rows], y[: s.gp_rows])
-    mean, sd = map(torch.from_numpy, process.predict(x.double().numpy(), return_std=True))
-    return torch.stack([mean, sd.log()], 1)[None]
+
+class GaussianProcess(nn.Module):
+    """Gives the predictive mean and log sd, noise included. Each input has its own length scale."""
+
+    def __init__(self, s: Tabular, train: Split) -> None:
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.gaussian_process import GaussianProcessRegressor
+        from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
+
+        super().__init__()
+        inputs, y = (part.double().numpy() for part in train)  # the split has shuffled them
+        shape = Matern([3.0] * inputs.shape[1], (1e-2, 1e3), nu=s.smoothness or math.inf)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # an input that does not matter reaches its bound
+            search = GaussianProcessRegressor(ConstantKernel() * shape + WhiteKernel(0.1))
+            kernel = search.fit(inputs[: s.kernel_rows], y[: s.kernel_rows]).kernel_
+        self.process = GaussianProcessRegressor(kernel, optimizer=None).fit(inputs[: s.gp_rows], y[: s.gp_rows])
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean, sd = map(torch.from_numpy, self.process.predict(x.double().numpy(), return_std=True))
+        return torch.stack([mean, sd.log()], 1)
+
+
+METHODS = approximations.METHODS | {
+    "hmc": Method(train=_hmc),
+    "dnn": Method(train=_plain, finish=same),
+    "laplace": Method(train=_laplace, finish=same),
+    "gp": Method(train=lambda shop, method, s: GaussianProcess(s, shop.train)),
+}

@@ -2,20 +2,19 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .._fast import saturation
 from .._support.randomness import derive, seeded, standard_normal
 from ..convert import to_bayesian
 from ..datasets import ImageData
 from ..distill import APD, BDK, BDPK, EVBE, VBDK
 from ..distill.students import Student
 from ..ensembles import Ensemble, SampleBank
-from ..harness import plugins
+from ..harness.methods import Method, look_up, plugged, same
 from ..harness.protocol import ImageSettings, Job, added
 from ..losses import ELBO, NLL
 from ..priors import Normal
@@ -23,9 +22,9 @@ from ..sampling.chains import Observer, run_chain
 from ..sampling.observers import RunningAverage, Thinned
 from ..sampling.sgld import SGLD
 from ..training import DivergenceError, adam, fit
+from . import saturation
+from .long_chain import GrowingAverage
 from .networks import Architecture
-
-ALONE = ("sgd", "bbb", "ensemble")  # the methods that need no chain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,35 +75,37 @@ class Teaching(ImageSettings):
 
 def alone(method: str, s: Teaching) -> bool:
     """Whether it is trained with no chain. The long chain's BBB takes that chain's batches, as its students do."""
-    return plugins.kind(method, s) in ALONE and not getattr(s, "followed", False)
+    return look_up(METHODS, method, s).train is not None and not getattr(s, "followed", False)
 
 
-def train_alone(method: str, s: Teaching, data: ImageData, job: Job) -> nn.Module:
-    """SGD, BBB or an ensemble of SGD networks, whose first member is the SGD network."""
+def _descend(
+    model: nn.Module, objective: Any, optimizer: Any, steps: int, s: Teaching, data: ImageData, job: Job
+) -> Any:
+    options: dict[str, Any] = {"batch_size": s.batch_size, "checkpoint": job.checkpoint(f"model-{job.seed}")}
+    fit(model, data.train, objective, steps=steps, optimizer=optimizer, scheduler="cosine", **options, **job.training)
+    return model
 
-    def descend(model: nn.Module, objective: Any, optimizer: torch.optim.Optimizer, steps: int, seed: int) -> nn.Module:
-        cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-        options: dict[str, Any] = job.training | {"batch_size": s.batch_size, "seed": seed}
-        options["checkpoint"] = job.checkpoint(f"model-{seed}")
-        fit(model, data.train, objective, steps=steps, optimizer=optimizer, scheduler=cosine, **options)
-        return model
 
-    def sgd(seed: int) -> nn.Module:
-        net = s.network.for_data(data, seed).to(job.device)
-        optimizer = torch.optim.SGD(net.parameters(), s.sgd_lr, momentum=0.9, weight_decay=s.sgd_weight_decay)
-        return descend(net, NLL(), optimizer, s.sgd_steps, seed)
+def _sgd(s: Teaching, data: ImageData, job: Job) -> nn.Module:
+    net = s.network.for_data(data, job.seed).to(job.device)
+    optimizer = torch.optim.SGD(net.parameters(), s.sgd_lr, momentum=0.9, weight_decay=s.sgd_weight_decay)
+    return _descend(net, NLL(), optimizer, s.sgd_steps, s, data, job)
 
-    if method == "bbb":
-        model = to_bayesian(s.network.for_data(data, job.seed), s.init_sigma).to(job.device)
-        elbo = ELBO(Normal(1.0), len(data.train.y), weight=s.kl_weight)
 
-        def noisy(model: nn.Module, x: Tensor, y: Tensor, **options: Any) -> Tensor:
-            return elbo(model, x + s.bbb_input_noise * standard_normal(x), y, **options)
+def _ensemble(s: Teaching, data: ImageData, job: Job) -> nn.Module:
+    """Its first member is the SGD network."""
+    seeds = [job.seed, *(derive(job.seed, "member", k) for k in range(1, s.members))]
+    return Ensemble(_sgd(s, data, replace(job, seed=seed)) for seed in seeds)
 
-        return descend(model, noisy if s.bbb_input_noise else elbo, adam(model, s.student_lr), s.chain.kept, job.seed)
-    if method == "sgd":
-        return sgd(job.seed)
-    return Ensemble(sgd(derive(job.seed, "member", k) if k else job.seed) for k in range(s.members))
+
+def _bbb(s: Teaching, data: ImageData, job: Job) -> nn.Module:
+    model = to_bayesian(s.network.for_data(data, job.seed), s.init_sigma).to(job.device)
+    elbo = ELBO(Normal(1.0), len(data.train.y), weight=s.kl_weight)
+
+    def noisy(model: nn.Module, x: Tensor, y: Tensor, **options: Any) -> Tensor:
+        return elbo(model, x + s.bbb_input_noise * standard_normal(x), y, **options)
+
+    return _descend(model, noisy if s.bbb_input_noise else elbo, adam(model, s.student_lr), s.chain.kept, s, data, job)
 
 
 class Untaught(Student):
@@ -118,39 +119,90 @@ class Untaught(Student):
         return self.objective(self.model, x, y)
 
 
-def follower(method: str, s: Teaching, net: nn.Module, data: ImageData, seed: int, thin: int = 1) -> Any:
-    """The observer that `method` sets on every `thin`-th sample of `net`. Students start from its first weights."""
-    if build := plugins.of(s).build:
-        with seeded(derive(seed, "student")):
-            return build(net, s, data)
-    kept, rows = s.chain.kept // thin, len(data.train.y)
-    student: dict[str, Any] = {"lr": s.student_lr, "decay_steps": kept, "seed": derive(seed, "student")}
-    match plugins.kind(method, s):
-        case "sgld-all":
-            inputs = {"test": data.test.x} | ({} if data.unseen is None else {"unseen": data.unseen})
-            return RunningAverage(inputs, thin=s.average_thin)
-        case "sgld-100":
-            return SampleBank(burn_in=max(0, kept - s.samples), thin=1)
-        case "sgld-spread" | "apd-offline":
-            return SampleBank(thin=max(1, kept // s.samples), capacity=s.samples)
-        case "evbe":
-            return EVBE()
-        case "bdk":
-            return BDK(copy.deepcopy(net), input_noise=s.input_noise, **student)
-        case "v-bdk":
-            return VBDK(to_bayesian(net, s.init_sigma), rows, input_noise=s.input_noise, weight=s.kl_weight, **student)
-        case "bdpk":
-            return BDPK(to_bayesian(net, s.init_sigma), rows, gamma=s.gamma, weight=s.kl_weight, **student)
-        case "bbb":
-            return Untaught(to_bayesian(net, s.init_sigma), rows, weight=s.kl_weight, **student)
-        case "apd-online":
-            return gan(s, net, seed, thin=max(1, kept // (s.apd_steps + s.apd_batch_size - 1)))
-    raise ValueError(f"unknown method {method!r}")
+def _shown(s: Teaching) -> int:
+    """How many samples a follower is shown."""
+    return s.chain.kept // getattr(s, "thin", 1)
 
 
-def gan(s: Teaching, net: nn.Module, seed: int, thin: int = 1) -> APD:
+def _average(net: nn.Module, s: Teaching, data: ImageData) -> RunningAverage:
+    inputs = {"test": data.test.x} | ({} if data.unseen is None else {"unseen": data.unseen})
+    if getattr(s, "followed", False):
+        return GrowingAverage(inputs, data.test, steps_apart=getattr(s, "thin", 1))
+    return RunningAverage(inputs, thin=s.average_thin)
+
+
+def _last(net: nn.Module, s: Teaching, data: ImageData) -> SampleBank:
+    return SampleBank(burn_in=max(0, _shown(s) - s.samples), thin=1)
+
+
+def _spread(net: nn.Module, s: Teaching, data: ImageData) -> SampleBank:
+    return SampleBank(thin=max(1, _shown(s) // s.samples), capacity=s.samples)
+
+
+def _learning(s: Teaching, seed: int) -> dict[str, Any]:
+    return {"lr": s.student_lr, "decay_steps": _shown(s), "seed": derive(seed, "student")}
+
+
+def _bdk(net: nn.Module, s: Teaching, data: ImageData, seed: int) -> Student:
+    return BDK(copy.deepcopy(net), input_noise=s.input_noise, **_learning(s, seed))
+
+
+def _variational(kind: Callable[..., Student], *settings: str) -> Callable[..., Student]:
+    def build(net: nn.Module, s: Teaching, data: ImageData, seed: int) -> Student:
+        own = {name: getattr(s, name) for name in settings}
+        return kind(to_bayesian(net, s.init_sigma), len(data.train.y), weight=s.kl_weight, **own, **_learning(s, seed))
+
+    return build
+
+
+def _gan(net: nn.Module, s: Teaching, seed: int, thin: int = 1) -> APD:
     sizes: dict[str, Any] = {"batch_size": s.apd_batch_size, "critic_steps": s.apd_critic_steps}
     return APD(net, lr=s.apd_lr, keep_spread=False, thin=thin, seed=derive(seed, "apd"), **sizes)
+
+
+def _online_gan(net: nn.Module, s: Teaching, data: ImageData, seed: int) -> APD:
+    return _gan(net, s, seed, thin=max(1, _shown(s) // (s.apd_steps + s.apd_batch_size - 1)))
+
+
+def _bank_for_gan(net: nn.Module, s: Teaching, data: ImageData) -> SampleBank:
+    APD.check_size(net, batch_size=s.apd_batch_size)  # before the chain, and not after it
+    return _spread(net, s, data)
+
+
+def _offline_gan(bank: SampleBank, s: Teaching, data: ImageData, seed: int) -> APD:
+    (apd := _gan(bank.members[-1], s, seed)).fit(bank, s.apd_steps)
+    return apd
+
+
+def _moments(evbe: EVBE, s: Teaching, data: ImageData) -> Any:
+    return evbe.mean_network if getattr(s, "without_noise", False) else evbe
+
+
+def _following(build: Callable[..., Any], finish: Callable[..., Any] = same) -> Method:
+    return Method(sampler=SGLD, build=build, finish=finish)
+
+
+METHODS = {
+    "sgd": Method(train=_sgd),
+    "bbb": Method(train=_bbb),
+    "sgld-all": _following(_average),
+    "sgld-100": _following(_last),
+    "sgld-spread": _following(_spread),
+    "bdk": _following(_bdk),
+    "evbe": _following(lambda net, s, data: EVBE(), _moments),
+    "apd-online": _following(_online_gan),
+    "apd-offline": _following(_bank_for_gan, _offline_gan),
+    "v-bdk": _following(_variational(VBDK, "input_noise")),
+    "bdpk": _following(_variational(BDPK, "gamma")),
+    "ensemble": Method(train=_ensemble),
+}
+
+
+def follower(method: str, s: Teaching, net: nn.Module, data: ImageData, seed: int) -> Any:
+    """The observer that `method` sets on the samples of `net`. Students start from its first weights."""
+    entry = look_up(METHODS, method, s)
+    with seeded(derive(seed, "student")):
+        return (entry if entry.build else _following(_variational(Untaught))).built(net, s, data, seed)
 
 
 class Isolated(Thinned):
@@ -181,20 +233,12 @@ class Isolated(Thinned):
 
 
 def sampler_of(s: Teaching) -> Callable[..., torch.optim.Optimizer]:
-    return plugins.of(s).sampler or SGLD
+    return plugged(s).sampler or SGLD
 
 
-def posterior(observer: Any, s: Teaching, data: ImageData, seed: int) -> nn.Module:
+def posterior(finished: Any) -> nn.Module:
     """What is scored of a follower."""
-    found = plugins.of(s).finished(observer, s, data, seed)
-    return found if isinstance(found, nn.Module) else found.model
-
-
-def hooks(method: str) -> tuple[str, ...]:
-    """What a plug-in may replace. The running average is no model, and offline APD is trained after its chain."""
-    if method in ("sgld-all", "apd-offline"):
-        return ("sampler",)
-    return () if method in (*ALONE, "mc-dropout") else ("sampler", "build", "finish")
+    return finished if isinstance(finished, nn.Module) else finished.model
 
 
 def teach(

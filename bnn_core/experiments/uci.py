@@ -1,29 +1,29 @@
 """The standard benchmark for Bayesian regression: five tables, twenty splits, one hidden layer of 50 units."""
 
-import math
 import time
 import warnings
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import torch
 from torch import Tensor, nn
 
 from .. import metrics
 from .._support.randomness import derive, seeded
 from ..convert import standardised
 from ..datasets import Split, tables
-from ..ensembles import Ensemble
+from ..harness.methods import kind, look_up
 from ..harness.protocol import FINDINGS, Arm, Experiment, Job, Outcome, finding
 from ..layers import ConstantNoise
+from ..likelihoods import rescaled
 from ..prediction import predict
 from ..priors import FanIn
 from ..sampling.hmc import HMCPosterior, run_hmc
 from ..sampling.report import MixingWarning
 from ..serving.regressor import Regressor
+from . import evaluation, tabular
 from .approximations import Reference
-from .tabular import TableModel, TableWorkshop, Tabular, gaussian_process, parted
+from .tabular import TableModel, TableWorkshop, Tabular, parted
 
 METHODS = (
     *("dnn", "gp", "ensemble", "mc-dropout", "bbb-weight", "mmd-weight"),
@@ -153,21 +153,13 @@ def run(group: list[Arm[Tabular]], data: tables.Table, job: Job) -> Iterator[tup
     unit, x = Split((train.x - x_mean) / x_sd, (train.y - y_mean) / y_sd), (test.x - x_mean) / x_sd
     workshop = TableWorkshop(unit, job)
 
-    def in_units(outputs: Tensor) -> Tensor:
-        mean, log_sd = outputs.cpu().unbind(-1)
-        return torch.stack([y_mean + y_sd * mean, log_sd + math.log(y_sd)], -1)
-
     def attempt(method: str, s: Tabular) -> Outcome:
-        if method == "hmc" and s.held_out:
+        if s.held_out and kind(method, s) == "hmc":
             return recipe(s, train, test, job)
-        if method == "gp":
-            start = time.process_time()
-            found = scores(in_units(gaussian_process(s, unit, x)), test.y)
-            return Outcome(found | {"cpu_seconds": round(time.process_time() - start, 2)})
-        posterior, passes, seconds = workshop.fit(method, s)
-        samples = None if isinstance(posterior, Ensemble) else 1 if method == "dnn" else s.draws
-        found = scores(in_units(predict(posterior, x, samples=samples, seed=derive(job.seed, "test"))), test.y)
-        return _outcome(found | {"passes": passes, "cpu_seconds": round(seconds, 2)}, posterior)
+        posterior, passes, seconds = workshop.fit(look_up(tabular.METHODS, method, s), s)
+        outputs = predict(posterior, x, evaluation.draws(posterior, s, s.draws), seed=derive(job.seed, "test")).cpu()
+        cost = ({"passes": passes} if passes else {}) | {"cpu_seconds": round(seconds, 2)}
+        return _outcome(scores(rescaled(outputs, y_mean, y_sd), test.y) | cost, posterior)
 
     for arm in group:
         try:
@@ -194,5 +186,6 @@ EXPERIMENT = Experiment(
     arms=arms,
     load=load,
     run=run,
+    methods=tabular.METHODS,
     shared=shared,
 )

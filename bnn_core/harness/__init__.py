@@ -1,5 +1,6 @@
 """Runs experiments and keeps their records. It knows no paper."""
 
-from .plugins import Method, register
+from .methods import Method
+from .plugins import register
 
 __all__ = ["Method", "register"]

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from .._support import checks
-from . import plugins, slurm
+from . import methods, plugins, slurm
 from .protocol import Job
 from .records import Record
 from .registry import get_experiment
@@ -37,7 +37,7 @@ class Worker:
     folder: Path | None
     progress: bool | None = False
     loaded: dict[tuple[str, str, str], Any] = field(default_factory=dict)
-    sources: dict[str, Path] = field(default_factory=lambda: dict(plugins.FILES))
+    sources: dict[str, Path] = field(default_factory=lambda: dict(methods.FILES))
 
     def data(self, task: Task) -> Any:
         key = task.experiment, task.scale, task.dataset
@@ -49,7 +49,7 @@ class Worker:
     def events(self, task: Task, wait: bool) -> Iterator[Event]:
         try:
             for key in [arm.settings.plugin for arm in task.arms]:
-                if key in self.sources and key not in plugins.METHODS:  # in a new process
+                if key in self.sources and key not in methods.PLUGGED:  # in a new process
                     plugins.load(self.sources[key])
             job = Job(task.seed, checks.device(self.device), self.progress, self.folder and self.folder / PROGRESS)
             for found in run_task(get_experiment(task.experiment), task, self.data(task), job, self.folder, wait=wait):

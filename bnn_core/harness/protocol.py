@@ -12,6 +12,7 @@ from .. import datasets
 from ..priors import InfiniteKL
 from ..training import DivergenceError
 from .checkpoints import CheckpointFile, Checkpoints
+from .methods import Method
 
 SCALES = ("quick", "reduced", "paper")
 
@@ -119,7 +120,7 @@ class Experiment:
     arms(scale, dataset): every row. They must all use the same data.
     load(settings, dataset, data_dir): the data, which have a `fingerprint` that does not depend on the seed.
     run(arms, data, job): yields (arm, outcome) for arms with one value of `shared`, such as the students of a chain.
-    hooks(method): the parts of that method's run that a plug-in may replace.
+    methods: how each method that a row names is run, and so which of its parts a plug-in may replace.
     """
 
     name: str
@@ -133,7 +134,7 @@ class Experiment:
     load: Callable[[Any, str, str | Path | None], Any] = load_images
     run: Callable[[list[Arm[Any]], Any, Job], Iterator[tuple[Arm[Any], Outcome]]]
     shared: Callable[[Arm[Any]], Hashable] = str
-    hooks: Callable[[str], tuple[str, ...]] = lambda method: ()
+    methods: Mapping[str, Method]
 
 
 def differences(ours: dict[str, Any], paper: dict[str, Any]) -> list[str]:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._support import checks, names
+from .. import names
+from .._support import checks
 from ..paths import expanded
 from . import executors
 from .protocol import SCALES, Arm, Experiment, Job

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._support import names
+from .. import names
 
 MINUTES, CORES = 240, 4
 MAX_ARRAY = 1000  # jobs in one array; by default Slurm refuses more than 1,001

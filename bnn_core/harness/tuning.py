@@ -6,7 +6,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from .._support import checks, names
+from .. import names
+from .._support import checks
 from ..paths import PACKAGE
 from .protocol import Arm, Job
 from .records import Record

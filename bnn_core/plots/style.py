@@ -9,7 +9,7 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from PIL import Image
 
-from ..harness import plugins
+from ..harness import methods
 
 # Methods that never share a figure may share a colour. Relatives differ in their line as well.
 STYLES = {
@@ -51,7 +51,7 @@ def colour(method: str) -> str:
 
 def line(method: str) -> dict[str, Any]:
     """Keyword arguments for `ax.plot`: the method's colour, line and name."""
-    shade, dashes = ({m.name: (m.colour, "-") for m in plugins.METHODS.values()} | STYLES)[method]
+    shade, dashes = ({m.name: (m.colour, "-") for m in methods.PLUGGED.values()} | STYLES)[method]
     return {"color": shade, "linestyle": dashes, "label": method}
 
 

@@ -8,7 +8,7 @@ is the network which predicts: a draw gives f(x; w) + J(x) delta, with delta ~ N
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,15 +17,15 @@ from torch import Tensor, nn
 from .._support import batches, checks
 from .._support.copies import copied
 from .._support.feed import Feed, Pair
-from .._support.randomness import own_generator, portable_normal
+from .._support.randomness import borrowed_generator, own_generator, portable_normal
+from .._support.sharing import evaluating
 from ..ensembles import NetworkSource
 from ..inspection import require_classifier
 from ..layers import ConstantNoise
 from ..likelihoods import Classification, Gaussian, Likelihood, LikelihoodLike, resolve
 from ..sampling.flat import FlatNetwork, precise, require_plain
 from . import noise
-from .linearised import AllWeights, LastLayer, last_linear, untapped
-from .reuse import Draw, shared
+from .linearised import AllWeights, Draw, Features, LastLayer, Shift, last_linear, untapped
 
 FULL_UP_TO = 1024  # weights in a last layer; a larger one gets Kronecker factors
 MAX_SIDE = 8192  # of a matrix to decompose, which then takes 2 GiB
@@ -74,11 +74,19 @@ class LaplacePosterior(NetworkSource, saved_as="laplace"):
         return self.left @ (z / (self.eigenvalues + self.prior_precision).sqrt()) @ self.right.T
 
     def network(self, draw: int, samples: int) -> nn.Module:
-        delta, linearised = self.delta(portable_normal(self.eigenvalues)), self.linearised
-        if isinstance(linearised, AllWeights):
-            return Draw(self.net, lambda x: linearised.shifted(x, delta))
-        features = shared(linearised.features, self, draw, samples)
-        return Draw(self.net, lambda x: features(x).shifted(delta.view(linearised.layer.out_features, -1)))
+        delta = self.delta(portable_normal(self.eigenvalues))
+        return Draw(self.net, lambda x: self.linearised.at(x)(delta))
+
+    def head_and_body(self, seed: int) -> tuple[nn.Module, Callable[[Any], Any]] | None:
+        if not isinstance(last := self.linearised, LastLayer):
+            return None
+
+        @torch.no_grad()
+        def body(x: Any) -> Features:
+            with borrowed_generator(seed), evaluating(self.net):
+                return last.features(batches.move(x, self.eigenvalues.device))
+
+        return _OnFeatures(self), body
 
     def default_samples(self) -> int:
         return 100 if isinstance(self.linearised, LastLayer) else 30  # a last layer's draws share one pass
@@ -99,6 +107,17 @@ class LaplacePosterior(NetworkSource, saved_as="laplace"):
     def describe(self) -> dict[str, Any]:
         names = ("net", "weights", "structure", "prior_precision", "log_likelihood", "frozen")
         return {name: getattr(self, name) for name in names}
+
+
+class _OnFeatures(NetworkSource):
+    """A last layer's posterior, for batches that are `Features`."""
+
+    def __init__(self, posterior: LaplacePosterior) -> None:
+        super().__init__()
+        self.posterior = posterior
+
+    def network(self, draw: int, samples: int) -> nn.Module:
+        return Shift(self.posterior.delta(portable_normal(self.posterior.eigenvalues)))
 
 
 @torch.no_grad()

@@ -7,6 +7,7 @@ J' Lambda J of a batch, and the outputs for a given delta.
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import wraps
 from typing import Any, NamedTuple
 
 import torch
@@ -15,7 +16,7 @@ from torch.autograd import grad
 from torch.nn.functional import linear, pad
 
 from .._support import batches, calls
-from ..posteriors import posterior_mean
+from ..noise import posterior_mean
 from ..sampling.flat import FlatNetwork, plain_attention, precise
 
 BLOCK = 2**22  # values in the largest temporary tensor; a batch is cut into as many parts as that takes
@@ -33,8 +34,32 @@ class Features(NamedTuple):
     tail: Tensor | None  #: d outputs / d the layer's outputs, (rows, outputs, units); None for the identity
 
     def shifted(self, delta: Tensor) -> Tensor:
-        change = linear(self.phi.to(delta.dtype), delta)
+        change = linear(self.phi.to(delta.dtype), delta.view(-1, self.phi.shape[1]))
         return self.outputs + (change if self.tail is None else (self.tail * change[:, None]).sum(-1))
+
+
+class Draw(nn.Module):
+    """One draw as a module: `function` of a batch, called with the arguments that `net` takes."""
+
+    def __init__(self, net: nn.Module, function: Callable[[Any], Tensor]) -> None:
+        @wraps(net.forward)  # the signature says which entries of a dict are passed
+        def forward(*args: Any, **named: Any) -> Tensor:
+            return function(named or (args[0] if len(args) == 1 else args))
+
+        super().__init__()
+        self.net, self.forward = net, forward
+
+
+class Shift(nn.Module):
+    """One draw of a last layer, as a module that is called on `Features`."""
+
+    def __init__(self, delta: Tensor) -> None:
+        super().__init__()
+        self.delta = delta
+        self.register_buffer("place", delta.new_empty(0, dtype=torch.long))  # gives it a device, and no float type
+
+    def forward(self, outputs: Tensor, phi: Tensor, tail: Tensor | None) -> Tensor:
+        return Features(outputs, phi, tail).shifted(self.delta)
 
 
 class LastLayer:
@@ -53,8 +78,7 @@ class LastLayer:
 
     def at(self, x: Any) -> Callable[[Tensor], Tensor]:
         """The outputs as a function of delta."""
-        found = self.features(x)
-        return lambda delta: found.shifted(delta.view(self.layer.out_features, -1))
+        return self.features(x).shifted
 
     def features(self, x: Any) -> Features:
         wanted, tapped = torch.is_grad_enabled(), list[tuple[Tensor, Tensor]]()

@@ -20,7 +20,7 @@ from .._support.randomness import borrowed_generator, portable_normal
 from .._support.sharing import keeping_modes
 from .._support.state import new_network
 from ..ensembles import Ensemble, NetworkSource
-from ..posteriors import posterior_mean
+from ..noise import posterior_mean
 from ..sampling.flat import FlatNetwork, require_plain
 from ..sampling.observers import Thinned
 

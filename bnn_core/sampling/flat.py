@@ -13,7 +13,8 @@ from .._support.copies import copied
 from .._support.randomness import GLOBAL_LOCK
 from .._support.sharing import has_foreign_code
 from ..ensembles import NetworkSource
-from ..posteriors import GaussianPosterior, sources
+from ..noise import sources
+from ..posteriors import GaussianPosterior
 
 
 def require_plain(net: nn.Module, method: str) -> None:

@@ -82,7 +82,7 @@ class Assessment:
 
     def plot(self) -> "Figure":
         """Classifiers: reliability, risk against coverage, and entropy. Regressions: interval coverage and fit."""
-        from ..plots.assessment import standard_plots
+        from .plots import standard_plots
 
         if not all(self.curves.values()):
             raise ValueError("there are standard plots only for the categorical, Bernoulli and Gaussian likelihoods")

@@ -10,7 +10,7 @@ from .._support import models
 from .._support.randomness import borrowed_generator
 from .._support.sharing import is_foreign
 from ..ensembles import NetworkSource
-from ..posteriors import Stochastic
+from ..noise import Stochastic
 
 WHOLE_UP_TO = 2**14  # values of a tensor that are read; a larger one is read at about as many evenly spaced places
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}

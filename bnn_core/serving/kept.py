@@ -13,7 +13,8 @@ from .._support.randomness import derive
 from .._support.scope import SCOPE, scoped
 from .._support.sharing import evaluating, is_foreign, seeded_call
 from ..ensembles import NetworkSource
-from ..posteriors import GaussianPosterior, sources
+from ..noise import sources
+from ..posteriors import GaussianPosterior
 from ..prediction import drawn
 
 MAX_KEPT_BYTES = 2**28  # for one predictor; a larger posterior is drawn again at each request
@@ -76,7 +77,7 @@ def _replayed(
             while waiting and (not found or len(found) * found[0].numel() < STACK):
                 seed, drawn_weights = waiting.pop()
                 held: dict[Any, Any] = {source: ("fixed", {}) for source in noisy}
-                held |= {q: ("fixed", {("w", False): w, ("w", True): w}) for q, w in drawn_weights.items()}
+                held |= {q: ("fixed", {("sample", False): w, ("sample", True): w}) for q, w in drawn_weights.items()}
                 with scoped(held=SCOPE.get().held | held):
                     found.append(call(batch, derive(seed, "masks")))
         yield torch.stack(found)

@@ -25,7 +25,8 @@ from .._support.randomness import borrowed_generator
 from ..convert import COUNTERPARTS, DROPOUTS, attach, keep_on
 from ..ensembles import SAVED_KINDS, Ensemble, NetworkSource
 from ..layers import BayesianLayer, MCDropout, Standardised
-from ..posteriors import GaussianPosterior, draw_once_per_call
+from ..noise import draw_once_per_call
+from ..posteriors import GaussianPosterior
 from . import settings
 from .predictor import Predictor
 from .regressor import Regressor

@@ -6,7 +6,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import bnn_core as bnn
-from bnn_core._fast.kernels import MeanKernel
+from bnn_core._fast.kernels import rbf
 from bnn_core.mmd import RBF, InverseMultiquadric, binned_mmd2
 
 kernels = pytest.mark.parametrize("kernel", [RBF(), InverseMultiquadric()], ids=["rbf", "imq"])
@@ -52,8 +52,8 @@ def test_mmd2_matches_the_double_sum(kernel, unbiased):
 def test_mean_kernel_value_and_gradcheck(kernel, paired, skip_self):
     x, y = points((4, 2), (3, 2))
     arguments = (x, y if paired else None, kernel, skip_self)
-    assert_close(MeanKernel.apply(*arguments), mean_kernel(x, y if paired else x, kernel, skip_self))
-    assert torch.autograd.gradcheck(MeanKernel.apply, arguments)
+    assert_close(bnn.mmd._mean_kernel(*arguments), mean_kernel(x, y if paired else x, kernel, skip_self))
+    assert torch.autograd.gradcheck(bnn.mmd._mean_kernel, arguments)
 
 
 @kernels
@@ -123,7 +123,9 @@ def test_penalty_is_clamped_at_zero():
 def test_skipping_narrow_bandwidths_changes_nothing(unbiased):
     torch.manual_seed(0)
     x, y, kernel = (0.05 * torch.randn(9, 700)).requires_grad_(), torch.randn(8, 700), RBF()
-    assert len(kernel.that_matter(torch.cdist(x, y) ** 2)) < len(kernel.bandwidths)
+    assert len(list(rbf(torch.cdist(x.detach(), y) ** 2, kernel.bandwidths, torch.empty(9, 8)))) < len(
+        kernel.bandwidths
+    )
     a, b = x.double(), y.double()
     literal = mean_kernel(a, a, kernel, unbiased) + mean_kernel(b, b, kernel, unbiased)
     literal, fast = literal - 2 * mean_kernel(a, b, kernel, False), bnn.mmd2(x, y, kernel, unbiased)

@@ -13,9 +13,9 @@ from torch.testing import assert_close
 import bnn_core as bnn
 from bnn_core._fast.kl import FusedGaussianKL
 from bnn_core._fast.noise import TABLE_FROM
-from bnn_core._fast.reparameterisation import FAST_FROM, FusedDraw
+from bnn_core._fast.softplus import FAST_FROM, Series, by_series
 from bnn_core._support.randomness import derive, standard_normal
-from bnn_core.posteriors import VARIANCE_FLOOR, gaussians, reparameterise
+from bnn_core.posteriors import VARIANCE_FLOOR, gaussians, softplus
 from bnn_core.priors import InfiniteKL
 
 
@@ -113,7 +113,7 @@ def test_fused_kl_matches_the_plain_formula(scale):
 
 
 @pytest.mark.parametrize("rho", [-3.0, -60.0])
-def test_pooling_the_small_tensors_changes_neither_the_kl_nor_its_gradient(rho):
+def test_a_models_kl_and_its_gradient_are_torchs(rho):
     torch.manual_seed(0)
     layers = bnn.BayesianLinear(200, 100), bnn.BayesianLinear(100, 5), bnn.BayesianLinear(5, 3, posterior="neuron")
     model = torch.nn.Sequential(*layers).double()
@@ -218,26 +218,20 @@ def test_seeded_restores_the_state_after_an_exception():
 
 
 @pytest.mark.parametrize("highest", [-30, -4.6, -3.25, -2, -1, 0, 0.99])
-def test_the_fused_draw_matches_the_plain_formula(highest):
-    torch.manual_seed(0)
-    mu, rho = torch.randn(FAST_FROM, requires_grad=True), torch.nn.Parameter(torch.linspace(-39, highest, FAST_FROM))
-    eps, exact = torch.randn(FAST_FROM), rho.double().exp().log1p()
-    w, sigma = reparameterise(mu, rho, eps)
-    assert "FusedDraw" in w.grad_fn.name()
-    assert ((sigma / exact - 1).abs() < 1.2e-7 * (2 + rho.abs())).all()  # rho itself is no more exact
-    assert_close(w, mu + exact.float() * eps)
-    by_mu, by_rho = torch.autograd.grad((2 * w + sigma).sum(), (mu, rho))
-    assert_close((by_mu, by_rho / rho.sigmoid()), (torch.full_like(mu, 2), 2 * eps + 1))
-    small = [values[-5:].detach().double().requires_grad_() for values in (mu, rho)]
-    assert torch.autograd.gradcheck(FusedDraw.apply, (*small, eps[:5].double(), highest))
-    assert torch.autograd.gradgradcheck(FusedDraw.apply, (*small, eps[:5].double(), highest))
+def test_the_series_is_the_softplus(highest):
+    rho = torch.nn.Parameter(torch.linspace(-39, highest, FAST_FROM))
+    sigma = by_series(rho)
+    assert ((sigma / rho.double().exp().log1p() - 1).abs() < 1.2e-7 * (2 + rho.abs())).all()  # rho is no more exact
+    assert_close(torch.autograd.grad(2 * sigma.sum(), rho)[0] / rho.sigmoid(), torch.full_like(rho, 2))
+    small = rho[-5:].detach().double().requires_grad_()
+    assert torch.autograd.gradcheck(Series.apply, (small, highest))
+    assert torch.autograd.gradgradcheck(Series.apply, (small, highest))
 
 
 @pytest.mark.parametrize("extreme", [-41.0, 1.5, math.nan])
-def test_the_fused_draw_leaves_extreme_values_to_torch(extreme):
+def test_the_series_leaves_extreme_values_to_torch(extreme):
     rho = torch.nn.Parameter(torch.tensor([extreme] + [0.0] * FAST_FROM))
-    sigma = reparameterise(rho, rho, torch.ones_like(rho))[1]
-    assert_close(sigma, torch.nn.functional.softplus(rho), rtol=0, atol=0, equal_nan=True)
+    assert_close(softplus(rho), torch.nn.functional.softplus(rho), rtol=0, atol=0, equal_nan=True)
 
 
 def test_a_large_layer_works_under_torch_func():

@@ -173,7 +173,10 @@ def test_the_scorecard_is_short():
 @pytest.mark.parametrize(("dropout", "said"), [(3, "3 seeds"), (1, "1 to 3 seeds"), (0, "3 seeds")])
 def test_a_verdict_does_not_borrow_seeds_from_its_best_recorded_comparison(dropout, said):
     found = runs({"mmd-weight": [98.8] * 3, "dnn": [98.5] * 3, "mc-dropout": [98.0] * dropout})
-    assert scorecard.basis(judge(replace(A2, tests=accuracy("mnist", ["mmd-weight"], ["dnn", "mc-dropout"])), found)) == f"MNIST, paper scale, {said}"
+    assert (
+        scorecard.basis(judge(replace(A2, tests=accuracy("mnist", ["mmd-weight"], ["dnn", "mc-dropout"])), found))
+        == f"MNIST, paper scale, {said}"
+    )
 
 
 def test_a_steady_teacher_at_one_scale_does_not_vouch_for_students_at_another():

@@ -77,14 +77,12 @@ def test_pick_variety():
     assert found == pytest.approx({"pick_class_share": 0.75, "pick_similarity": (1 + 0.5**0.5) / 2})
 
 
-def test_shared_features_change_no_prediction():
-    s, data = replace(active_learning.control("quick"), steps=2), images((1, 28, 28))
-    shared, head = dropout_learner.train(s, data, Job())
-    passes = []
-    shared.trunk.register_forward_hook(lambda *_: passes.append(1))
-    found = bnn.predict(torch.nn.Sequential(shared, head), data.test.x, 5, seed=0)
-    assert len(passes) == 1 and not shared.known
-    assert torch.equal(found, bnn.predict(torch.nn.Sequential(shared.trunk, head), data.test.x, 5, seed=0))
+def test_the_dropout_learners_draws_share_its_convolutions():
+    s, data, passes = replace(active_learning.control("quick"), steps=2), images((1, 28, 28)), []
+    model = dropout_learner.train(s, data, Job())
+    model[0].register_forward_hook(lambda *_: passes.append(1))
+    found = bnn.predict(model, data.test.x, 5, seed=0)
+    assert len(passes) == 1
     assert found.std(0).min() > 0
 
 

@@ -182,7 +182,7 @@ def test_the_slow_gan_differs_from_offline_apd_in_its_learning_rate_alone(scale,
     arms = {str(arm): arm.settings for arm in distillation.arms(scale, "mnist")}
     fast, slow = arms["apd-offline (long chain)"], arms["apd-offline (long chain slow GAN)"]
     assert replace(slow, apd_lr=rates[0]) == fast
-    gans = [distillation.teaching.gan(s, torch.nn.Linear(2, 2), 0) for s in (fast, slow)]
+    gans = [distillation.teaching._gan(torch.nn.Linear(2, 2), s, 0) for s in (fast, slow)]
     assert [gan._generator_adam.param_groups[0]["lr"] for gan in gans] == rates
 
 

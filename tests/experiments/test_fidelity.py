@@ -100,11 +100,11 @@ def test_the_methods_share_the_prior():
     model = approximations.Model(inputs=50, hidden=4, outputs=1, noise_sd=3.0, prior_scale=0.5)
     s = replace(tiny("two-clusters")[0].settings, model=model, batch_size=4, chain_lr=0.02, chain_steps=200, steps=200)
     workshop = approximations.Workshop(small.Split(torch.zeros(4, 50), torch.zeros(4)), Job())
-    bank = workshop.fit("sgld", replace(s, burn_in=100)).posterior
+    bank = workshop.fit(approximations.METHODS["sgld"], replace(s, burn_in=100)).posterior
     assert float(torch.stack([net[0].weight.detach() for net in bank.members]).std()) == pytest.approx(0.5, rel=0.15)
-    bbb = workshop.fit("bbb-weight", replace(s, lr=0.1)).posterior
+    bbb = workshop.fit(approximations.METHODS["bbb-weight"], replace(s, lr=0.1)).posterior
     assert float(bbb[0].weight_posterior.sigma.detach().mean()) == pytest.approx(0.5, rel=0.15)
-    assert workshop.fit("laplace", s).posterior.prior_precision == 4
+    assert workshop.fit(approximations.METHODS["laplace"], s).posterior.prior_precision == 4
 
 
 def test_wasserstein_against_closed_forms_and_scipy():

@@ -12,7 +12,7 @@ from common import command, noise, run
 import bnn_core as bnn
 from bnn_core import plots
 from bnn_core.experiments import costs, distillation, get_experiment, read_records
-from bnn_core.harness import Method, plugins, register, runner
+from bnn_core.harness import Method, methods, register, runner
 
 GUIDE = (Path(__file__).parents[2] / "book" / "contributing.md").read_text()
 TINY = """
@@ -25,8 +25,8 @@ BRIEF = "reproduce regression --dataset gp-homoscedastic --plugin mine.py --meth
 
 @pytest.fixture(autouse=True)
 def forgetful(monkeypatch, tmp_path):
-    monkeypatch.setattr(plugins, "METHODS", {})
-    monkeypatch.setattr(plugins, "FILES", {})
+    monkeypatch.setattr(methods, "PLUGGED", {})
+    monkeypatch.setattr(methods, "FILES", {})
     monkeypatch.chdir(tmp_path)
 
 
@@ -42,6 +42,19 @@ def test_the_guides_sampler_reaches_a_table(monkeypatch, capsys):
     assert plots.colour("averaged-noise") == Method.colour
 
 
+@pytest.mark.parametrize("experiment", ["uci", "fidelity"])
+def test_the_guides_sampler_gets_a_row_in_the_small_tables(experiment, monkeypatch):
+    source = re.findall(r"```python\n(.*?)```", GUIDE, re.S)[1].replace('like="sgld-spread"', 'like="sgld"')
+    Path("my_method.py").write_text(source.replace('experiment="distillation"', f'experiment="{experiment}"'))
+    options = "--dataset digits" if experiment == "fidelity" else ""
+    assert not command(
+        monkeypatch, f"reproduce {experiment} --plugin my_method.py --methods averaged-noise,sgld {options}"
+    )
+    ours, theirs = (read_records("runs", method=name)[0].metrics for name in ("averaged-noise", "sgld"))
+    score = "rmse" if experiment == "uci" else "total_variation"
+    assert ours[score] != theirs[score] and ours[score] == pytest.approx(theirs[score], rel=0.3)
+
+
 def tiny(s):
     s = replace(s, network=replace(s.network, dense=(3,)), epsilons=())
     if not hasattr(s, "chain"):
@@ -49,8 +62,8 @@ def tiny(s):
     return replace(s, chain=replace(s.chain, steps=12, burn_in=2), samples=3)
 
 
-def rows(experiment, *methods):
-    arms = runner.select(get_experiment(experiment), "quick", "mnist", methods, ["main"])
+def rows(experiment, *names):
+    arms = runner.select(get_experiment(experiment), "quick", "mnist", names, ["main"])
     return [replace(arm, settings=tiny(arm.settings)) for arm in arms]
 
 

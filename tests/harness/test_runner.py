@@ -23,7 +23,7 @@ from bnn_core.experiments import (
     sgld,
     teaching,
 )
-from bnn_core.harness import checkpoints, records, runner
+from bnn_core.harness import Method, checkpoints, records, runner
 from bnn_core.harness.protocol import Arm, Job
 from bnn_core.harness.tasks import PROGRESS
 from bnn_core.notebook import book_runs
@@ -46,7 +46,7 @@ def arms_of(kind):
         "dropout": (classification, [Arm("mc-dropout", replace(base, dropout=0.3))]),
         "ensemble": (distillation, [Arm("ensemble", chain)]),
         "bbb": (distillation, [Arm("bbb", chain)]),
-        "chain": (distillation, [Arm(m, chain) for m in distillation.METHODS if m not in teaching.ALONE]),
+        "chain": (distillation, [Arm(m, chain) for m in distillation.METHODS if not teaching.alone(m, chain)]),
         "traces": (sgld, [Arm("sgld-spread", replace(tiny_chain(sgld), trace_thin=1, trace_rows=4, rmsprop_lr=1e-3))]),
     }[kind]
 
@@ -127,8 +127,8 @@ def test_a_fault_in_one_student_costs_only_its_record(tmp_path, monkeypatch):
 
 
 def test_a_failing_run_stops_no_other(tmp_path, monkeypatch, capsys):
-    once = regression.run_once
-    monkeypatch.setattr(regression, "run_once", lambda arm, data, job: 1 / (job.seed - 1) and once(arm, data, job))
+    failing = Method(train=lambda *given: 1 / (given[-1].seed - 1) and regression.exact(*given))
+    monkeypatch.setitem(regression.METHODS, "exact", failing)
     monkeypatch.chdir(tmp_path)
     message = command(monkeypatch, "reproduce regression --methods exact --dataset gp-homoscedastic --seeds 0,1,2")
     assert "1 of 3 runs failed" in message
@@ -163,7 +163,7 @@ def test_a_full_disk_loses_no_record(tmp_path, monkeypatch):
 
 
 def start(out, *options, every=60):
-    code = f"from bnn_core import cli; from bnn_core.harness import checkpoints as c; c.EVERY = {every}; cli.main()"
+    code = f"from bnn_core import cli; from bnn_core.harness import Method, checkpoints as c; c.EVERY = {every}; cli.main()"
     line = [sys.executable, "-c", code, "reproduce", *options, "--out", str(out)]
     return subprocess.Popen(line, stdout=subprocess.PIPE, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
 

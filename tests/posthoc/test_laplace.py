@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
 import bnn_core as bnn
-from bnn_core.posthoc import reuse
+from bnn_core._fast import trunk
 from bnn_core.posthoc.laplace import fit_laplace, most_likely_precision
 
 with bnn.seeded(0):
@@ -198,9 +198,9 @@ def test_all_draws_take_one_pass_of_the_body(monkeypatch):
     assert_close(torch.stack([first for first, _ in interleaved]), found)
     next(bnn.draws(posterior, x))
     changed = bnn.predict(posterior, x.neg_(), seed=0)
-    monkeypatch.setattr(reuse, "MAX_KEPT_BYTES", 0)
+    monkeypatch.setattr(trunk, "MAX_FEATURE_BYTES", 0)
     rows.clear()
-    assert torch.equal(bnn.predict(posterior, -X, seed=0), changed) and len(rows) == 100
+    assert torch.equal(bnn.predict(posterior, -X, seed=0), changed) and len(rows) == 1 + 100
 
 
 @pytest.mark.parametrize("options", VARIANTS, ids=str)

@@ -8,7 +8,6 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
 import bnn_core as bnn
-from bnn_core.posthoc.laplace import FewRowsWarning
 
 TEXTS = [text for pair in zip(NEGATIVE, POSITIVE, strict=True) for text in pair]
 WORDS = ["NEGATIVE", "POSITIVE"] * len(POSITIVE)
@@ -58,9 +57,9 @@ def test_the_resnet_has_no_dropout_to_keep_on(image):
         bnn.to_mc_dropout(image["net"])
 
 
-def test_four_sentences_cannot_choose_a_prior(text):
-    with pytest.warns(FewRowsWarning, match="4 rows"):
-        bnn.fit_laplace(text["net"], text["train"])
+def test_four_sentences_do_not_overturn_the_networks_answers(text):
+    ours, plain = (bnn.Predictor(text[name]).decide(text["encode"](*TEXTS)) for name in ("posterior", "net"))
+    assert (ours.label == plain.label).double().mean() > 0.95
 
 
 def test_the_text_recipe_names_its_classes_and_saves_only_the_head(text):

@@ -73,7 +73,6 @@ def logistic(w):
 
 
 @pytest.mark.filterwarnings("error::bnn_core.sampling.report.MixingWarning")
-@pytest.mark.filterwarnings("ignore::bnn_core.training.ScaleWarning")
 def test_linear_regression_on_badly_scaled_inputs_needs_no_step_size():
     x = X * 30
     posterior = run_hmc(line(), (x, TARGETS), likelihood="gaussian", samples=400, seed=0, leapfrog=5, start_steps=50)
@@ -259,7 +258,6 @@ def test_it_refuses_a_network_that_is_not_a_fixed_function(layer, message):
         (nn.Linear(2, 2).bfloat16(), (X.bfloat16(), LABELS), {}, "half-precision"),
     ],
 )
-@pytest.mark.filterwarnings("ignore::bnn_core.training.ScaleWarning")
 def test_bad_input(net, data, options, message):
     with pytest.raises(ValueError, match=message):
         run_hmc(net, data, **options)

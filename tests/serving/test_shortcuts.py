@@ -177,8 +177,8 @@ def test_kept_weights_are_never_stale(change, monkeypatch):
 
 
 def test_weights_are_drawn_once_within_a_bound_and_are_not_pickled(monkeypatch):
-    served, drawn, noise = bnn.Predictor(mlp(), 5), [], bnn.posteriors.portable_normal
-    monkeypatch.setattr(bnn.posteriors, "portable_normal", lambda like: drawn.append(like) or noise(like))
+    served, drawn, noise = bnn.Predictor(mlp(), 5), [], bnn.noise.portable_normal
+    monkeypatch.setattr(bnn.noise, "portable_normal", lambda like: drawn.append(like) or noise(like))
     size, first = len(pickle.dumps(served)), served.decide(X[:1])[0]
     assert served.decide(X[:1])[0] == first and len(drawn) == 5 * 4
     assert len(pickle.dumps(served)) < size + 200

@@ -8,7 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import bnn_core as bnn
-from bnn_core._fast import winograd
+from bnn_core.experiments import winograd
 from bnn_core.experiments.networks import CIFAR10_CNN
 
 

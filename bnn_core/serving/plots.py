@@ -6,18 +6,16 @@ from typing import Any
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
-from .style import STYLES, figure
-
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000", "#999933")
+STYLE: Any = {"axes.grid": True, "axes.axisbelow": True, "grid.color": "0.92", "legend.frameon": False, "font.size": 9}
 
 
 def standard_plots(curves: dict[str, dict[str, Any]]) -> Figure:
-    taken = {STYLES[name][0] for name in curves if name in STYLES}  # the book's methods keep their colours
-    spare = cycle([colour for colour in PALETTE if colour not in taken] or PALETTE)
-    colours = {name: STYLES[name][0] if name in STYLES else next(spare) for name in curves}
+    colours = dict(zip(curves, cycle(PALETTE), strict=False))
     regression = "coverage" in next(iter(curves.values()))
-    with plt.rc_context():
-        fig, axes = figure(1, 2 if regression else 3, width=7 if regression else 8.5, height=3.2)
+    with plt.rc_context(STYLE):
+        size = (7 if regression else 8.5, 3.2)
+        fig, axes = plt.subplots(1, 2 if regression else 3, figsize=size, layout="constrained")
         axes[0].plot([0, 100], [0, 100], color="0.6", linewidth=0.8)
         lines = [(_regression if regression else _classifier)(axes, curves[name], colours[name]) for name in curves]
         names = [name.replace("$", r"\$") for name in curves]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from . import checks
+from ._support import checks
 
 MAX_RANGE = 100_000
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from .guard import allowed
+from .._fast.guard import allowed
 
 NEGLIGIBLE = 2.0**-48  # the square of float32's rounding error
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from .guard import allowed
+from .._fast.guard import allowed
 
 LEAST_CHANNELS = 64  # with fewer inputs, the transforms cost what the products save
 

@@ -8,8 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import bnn_core as bnn
-from bnn_core._fast import saturation
-from bnn_core.experiments import distillation
+from bnn_core.experiments import distillation, saturation
 
 
 def problem(gain, wrong):
