@@ -77,11 +77,10 @@ epochs (overfitted), or until the NLL of {method["watched"]} validation images h
 `calibrate`. All seeds share the images.
 - **Calibration.** The other validation images set the temperature, and the threshold for an error of at most \
 {method["max_error"]:.0%}.
-- **Laplace.** Both libraries fit at their defaults, with Kronecker factors and the prior of the highest marginal \
-likelihood. By default ours averages {method["default_draws"]} draws, and laplace-torch {version} approximates that \
-average by a formula (the probit), which leaves no mutual information. The rows with {method["draws"]} draws were \
-added after our default had trailed on the SVHN test images. That number was chosen on the validation images and on \
-other images of SVHN.
+- **Laplace.** Both libraries fit at their defaults, with Kronecker factors. laplace-torch takes the prior of the \
+highest marginal likelihood, and ours one that is no wider than the trained weights. By default ours averages {method["default_draws"]} draws, and laplace-torch {version} approximates that \
+average by a formula (the probit), which leaves no mutual information. The recipe's {method["draws"]} draws were \
+chosen on the validation images and on other images of SVHN, after fewer had trailed on its test images.
 - **Shared features.** The body runs once for all methods. On {method["checked_rows"]} images, fitting and predicting \
 with the whole network changed no probability or feature by more than {max(*record["sharing"].values(), 1e-6):.6f}.
 - **To rerun,** install the extras `pretrained` and `bench`, and type `python -m benchmarks.pretrained` in a clone. \

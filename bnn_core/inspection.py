@@ -101,10 +101,11 @@ def likelihood_of(objective: Any, model: nn.Module) -> Likelihood | None:
 class Scales:
     """Weights, priors and learning rates start from sizes near 1. This refuses data that are too far from that.
 
-    What counts is what the first layer reads and the last one must give, so a model may scale its own data.
+    What counts is what the first layer reads and the last one must give, so a model may scale its own data. A
+    fixed noise shows that the user has thought of the targets' units, and unless `strict` only the result is judged.
     """
 
-    def __init__(self, model: nn.Module, sample: list[Pair], likelihood: Likelihood) -> None:
+    def __init__(self, model: nn.Module, sample: list[Pair], likelihood: Likelihood, *, strict: bool = False) -> None:
         self.sample, self.likelihood = sample, likelihood
         self.far: list[str] = []  # no default copes with these
         self.odd: list[str] = []  # these are judged by the result
@@ -125,7 +126,7 @@ class Scales:
         if means is not None and any(
             torch.equal(z.float().reshape(len(z), -1)[:, :1], means.float()[:, :1]) for _, z in passed
         ):
-            far = (0 < spread < FAR_TARGETS[0] or _size(y) > FAR_TARGETS[1]) and not _known_noise(model)
+            far = (0 < spread < FAR_TARGETS[0] or _size(y) > FAR_TARGETS[1]) and (strict or not _known_noise(model))
             (self.far if far else self.odd).append(f"targets of size {_size(y):.3g} and sd {spread:.3g}")
 
     def refuse(self, result: str = "") -> NoReturn:

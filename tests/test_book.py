@@ -81,9 +81,12 @@ def test_the_guides_new_penalty_trains():
 
 
 def test_the_examples_of_the_other_methods_come_near_hmc(capsys):
-    exec("\n".join(python_blocks((ROOT / "book" / "methods.md").read_text())), {})
-    laplace, sghmc, swag = map(float, capsys.readouterr().out.split()[-3:])
+    exec("\n".join(python_blocks((ROOT / "book" / "methods.md").read_text())), names := {})
+    laplace, sghmc, swag = map(float, re.findall(r"^[\d.]+$", capsys.readouterr().out, re.M))
     assert laplace < 0.3 and sghmc > 0.9 and swag < 0.3  # total variation, agreement and total variation
+    regression = names["bnn"].assess(names["samples"], names["new"]).scores["model"]
+    assert regression["rmse"] < 0.8 * names["new"][1].std() and 0.82 < regression["coverage"] < 0.97
+    assert len(names["bank"]) == 40
 
 
 def test_the_readmes_example(tmp_path, monkeypatch, capsys):

@@ -8,7 +8,7 @@ is the network which predicts: a draw gives f(x; w) + J(x) delta, with delta ~ N
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -29,7 +29,7 @@ from .linearised import AllWeights, Draw, Features, LastLayer, Shift, last_linea
 
 FULL_UP_TO = 1024  # weights in a last layer; a larger one gets Kronecker factors
 MAX_SIDE = 8192  # of a matrix to decompose, which then takes 2 GiB
-FORGOTTEN = 0.005, 0.03  # what a classifier's draws may add to its training NLL: so many nats, and this share of it
+FORGOTTEN = 0.004, 0.02  # what a classifier's draws may add to its NLL: so many nats, and this share of it
 
 
 class LaplacePosterior(NetworkSource, saved_as="laplace"):
@@ -139,8 +139,8 @@ def fit_laplace(
     - weights: "last-layer", the last `nn.Linear` on which all logits or means depend, or the one that `layer` names;
       or "all" that are trainable.
     - prior_precision: by default the one with the highest marginal likelihood, but no prior wider than the trained
-      weights. For a classifier it is then doubled until the draws predict the training rows about as well as the
-      network does.
+      weights. For a classifier it is then doubled until the draws predict about as well as the network does, as
+      estimated by leaving each training row out.
     - keep_noise: leave a learnable `ConstantNoise` as it was trained. By default it is set to the error that the
       network should make on new rows, so a network that was trained on squared error needs no noise of its own.
     - structure: "full", or for a last layer "kronecker": H = (sum of Lambda) (x) (mean of phi phi'), where phi is
@@ -192,9 +192,12 @@ def fit_laplace(
     # known by heart, leave many others, and in those the posterior would be that wide prior.
     squared_norm = float(precise(posterior.linearised.weights()).square().sum())
     as_wide_as_the_weights = eigenvalues.numel() / squared_norm if squared_norm else 0
-    posterior.prior_precision = max(most_likely_precision(eigenvalues, squared_norm), as_wide_as_the_weights)
+    posterior.prior_precision = most_likely_precision(eigenvalues, squared_norm)
+    least = max(posterior.prior_precision, as_wide_as_the_weights)
     if isinstance(likelihood, Classification):
-        _narrow(posterior, likelihood, batches.move(feed.sample, batches.device_of(net)))
+        _narrow(posterior, likelihood, batches.move(feed.sample, batches.device_of(net)), least)
+    else:
+        posterior.prior_precision = least
     return posterior.eval()
 
 
@@ -204,22 +207,33 @@ def _checked(feed: Feed) -> list[Pair]:
     return feed.sample
 
 
-def _narrow(posterior: LaplacePosterior, likelihood: Likelihood, sample: Sequence[Pair]) -> None:
-    """A row that a classifier is sure of adds almost no curvature, so the Gaussian holds draws that get it wrong."""
-    outputs, y = [posterior.linearised.at(x) for x, _ in sample], torch.cat([y for _, y in sample])
+def _narrow(posterior: LaplacePosterior, likelihood: Likelihood, sample: Sequence[Pair], least: float) -> None:
+    """Raise the precision from `least` until the draws predict about as well as the network, on rows left out.
 
-    def nll(noises: Iterable[Tensor]) -> float:
-        draws = [torch.cat([f(delta) for f in outputs]) for delta in map(posterior.delta, noises)]
-        return likelihood.scores(torch.stack(draws), y)["nll"]
+    A row that a classifier is sure of adds almost no curvature, so the Gaussian holds draws that get it wrong. Leaving
+    a row out would move its outputs by S g / (1 - h): S is their covariance, g their gradient, and h the leverage.
+    """
+    outputs, y = [posterior.linearised.at(x) for x, _ in sample], torch.cat([y for _, y in sample]).cpu()
 
-    def opposite_pairs() -> Iterator[Tensor]:
-        for seed in range(16):
-            with own_generator(seed):
-                z = portable_normal(posterior.eigenvalues)
-            yield from (z, -z)
+    def at(z: Tensor) -> Tensor:
+        delta = posterior.delta(z)
+        return torch.cat([f(delta) for f in outputs]).cpu().double()
 
-    allowed = FORGOTTEN[0] + (1 + FORGOTTEN[1]) * nll([torch.zeros_like(posterior.eigenvalues)])
-    while nll(opposite_pairs()) > allowed:
+    @torch.enable_grad()
+    def gradient(f: Tensor) -> Tensor:
+        return torch.autograd.grad(likelihood(f := f.clone().requires_grad_(), y).sum(), f)[0]
+
+    def changes() -> Tensor:
+        with own_generator(0):
+            return torch.stack([at(portable_normal(posterior.eigenvalues)) for _ in range(32)]) - f
+
+    f = at(torch.zeros_like(posterior.eigenvalues))
+    d = changes()
+    leverage = torch.stack([(e * (gradient(f + 1e-4 * e) - gradient(f))).sum(1) / 1e-4 for e in d]).mean(0)
+    left_out = f + (d * (d * gradient(f)).sum(2, keepdim=True)).mean(0) / (1 - leverage.clamp(max=0.5))[:, None]
+    allowed = FORGOTTEN[0] + (1 + FORGOTTEN[1]) * likelihood.scores(left_out[None], y)["nll"]
+    posterior.prior_precision = least
+    while likelihood.scores(left_out + torch.cat([d := changes(), -d]), y)["nll"] > allowed:
         posterior.prior_precision *= 2
 
 

@@ -120,7 +120,7 @@ def run_hmc(
     target = Target(net, data, resolve(likelihood, net), FanIn() if prior is None else prior, noise_prior, max_size)
     if (needed := samples * stored_bytes(net)) > MAX_SAMPLE_BYTES:
         raise ValueError(f"{samples:,} samples of this network need {needed / 2**30:.1f} GiB, and the limit is 2")
-    scales = Scales(target.flat.net, [next(batches.slices(target.data[0], 512))], target.likelihood)
+    scales = Scales(target.flat.net, [next(batches.slices(target.data[0], 512))], target.likelihood, strict=True)
     if scales.far and isinstance(target.prior, FanIn):
         scales.refuse()
     source = torch.Generator().manual_seed(derive(new_seed() if seed is None else seed, "hmc"))

@@ -203,8 +203,8 @@ def test_frames_in_their_own_units_give_the_posterior_of_unit_scales(method):
 
 
 @unmixed
-def test_it_warns_of_scales_that_its_prior_does_not_suit():
-    with pytest.warns(bnn.training.ScaleWarning, match="standardised"):
+def test_it_refuses_scales_that_its_prior_does_not_suit():
+    with pytest.raises(ValueError, match="standardised"):
         run_hmc(line(), (X, TARGETS * 1000), "gaussian", **BRIEF)
 
 
