@@ -1,7 +1,7 @@
 """A look at a network on a few of its training rows: how well it fits them, and whether it can be trained on them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
@@ -42,17 +42,25 @@ class Misfit(NamedTuple):
         return self.own < self.constant - min(0.3, abs(self.constant) / 2) and not self.error > 0.25
 
 
-def misfit(model: nn.Module, sample: list[Pair], likelihood: Likelihood) -> Misfit:
+def look(model: nn.Module, sample: list[Pair]) -> tuple[Tensor, Tensor]:
+    """The outputs and the targets of those batches that have the first one's shape."""
     found = [(outputs_of(model, x), y.cpu()) for x, y in sample]
     found = [pair for pair in found if [t.shape[1:] for t in pair] == [t.shape[1:] for t in found[0]]]
-    outputs, y = map(torch.cat, zip(*found, strict=True))
-    if not outputs.isfinite().all():
+    return torch.cat([outputs for outputs, _ in found]), torch.cat([y for _, y in found])
+
+
+def misfit(model: nn.Module, sample: list[Pair], likelihood: Likelihood, earlier: Sequence[Tensor] = ()) -> Misfit:
+    """Of the model's prediction, averaged with those of any `earlier` looks."""
+    outputs, y = look(model, sample)
+    if not (draws := torch.stack([*earlier, outputs])).isfinite().all():
         return Misfit(math.inf, 0.0, 1.0)
-    own, constant = (likelihood.scores(f[None], y) for f in (outputs, outputs.mean(0).expand_as(outputs)))
+    own, constant = (likelihood.scores(f, y) for f in (draws, draws.mean(1, keepdim=True).expand_as(draws)))
     if isinstance(likelihood, Gaussian):
         known = _known_noise(model) * float(mean_and_log_sd(outputs)[1].exp().mean())  # errors under it mean nothing
-        sizes = own["rmse"], float(y.double().var(0, correction=0).mean().sqrt())
-        return Misfit(*(math.log(max(size, known, 1e-30)) for size in sizes), math.nan)  # type: ignore[call-arg]
+        error, spread = (
+            math.log(max(size, known, 1e-30)) for size in (own["rmse"], _size((y - y.double().mean(0)).flatten()))
+        )
+        return Misfit(error, spread, math.nan)
     return Misfit(own["nll"], constant["nll"], 1 - own.get("accuracy", math.nan))
 
 
