@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor, nn
 
-from ._fast.guard import shortcut
+from ._fast.guard import shortcut, tracing
 from ._fast.softplus import by_series
 from ._support import checks, models
 from .noise import Stochastic, for_the_draw, one_draw, posterior_mean
@@ -66,7 +66,7 @@ class GaussianPosterior(Stochastic):
 
     @property
     def log_sigma(self) -> Tensor:
-        if self.kind == "neuron":
+        if self.kind == "neuron" or (self.rho.is_cpu and not tracing() and self.rho.detach().amin() > -30):
             return self.sigma.log()
         under = (_precise(self.rho) + 30).clamp(max=0)  # below -30 softplus(rho) is exp(rho), which may underflow
         return self.sigma.clamp(min=math.exp(-30)).log() + under

@@ -193,5 +193,12 @@ def _entropy(q: GaussianPosterior) -> Tensor:
 def gaussian_kl(q: GaussianPosterior, offset: Tensor, scale: float | Tensor) -> Tensor:
     """KL[q || N(m, scale^2)], given offset = mu - m. The prior's `scale` is a constant."""
     log_scale = scale.log().sum() if isinstance(scale, Tensor) else offset.numel() * math.log(scale)
-    squares = ((q.sigma.square() + offset.square()) / scale**2).sum()
+    if isinstance(scale, Tensor):
+        squares = _squared_norm(q.sigma / scale) + _squared_norm(offset / scale)
+    else:
+        squares = (_squared_norm(q.sigma) + _squared_norm(offset)) / scale**2
     return (squares - offset.numel()) / 2 + log_scale - q.log_sigma.sum()
+
+
+def _squared_norm(values: Tensor) -> Tensor:
+    return (flat := values.flatten()).dot(flat)

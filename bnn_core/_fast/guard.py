@@ -13,11 +13,13 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+def tracing() -> bool:
+    """Whether something traces or transforms torch's operations, so that no code may branch on a tensor's values."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing() or private.transforming()
+
+
 def allowed() -> bool:
-    """Whether the switch is on, and nothing traces or transforms torch's operations."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or private.transforming():
-        return False
-    return os.environ.get("BNN_FAST_PATHS") != "0"
+    return not tracing() and os.environ.get("BNN_FAST_PATHS") != "0"
 
 
 def shortcut(fast: Callable[..., Any]) -> Callable[[Callable[P, T]], Callable[P, T]]:
