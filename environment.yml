@@ -16,7 +16,7 @@ dependencies:
   - pandas>=2.2
   - matplotlib-base>=3.8
   - seaborn>=0.13
-  - scikit-learn>=1.4
+  - scikit-learn>=1.6
   - mlxtend>=0.23
   - safetensors>=0.4
   - platformdirs>=4

@@ -30,9 +30,7 @@ def _sampler(net: nn.Module) -> bnn.SGLD:
 GROWTH: dict[str, Callable[[int], Work]] = {
     "rows predicted": lambda k: partial(bnn.predict, ours(), data(5000 * k)[0], 2),
     "draws predicted": lambda k: partial(bnn.predict, ours(), data(2000)[0], 5 * k),
-    "rows in an epoch of BBB": lambda k: partial(
-        bnn.fit, ours(), data(1000 * k), bnn.ELBO(PRIOR, ROWS), 1, progress=False
-    ),
+    "rows in an epoch of BBB": lambda k: partial(bnn.fit, ours(), data(1000 * k), bnn.ELBO(PRIOR), 1, progress=False),
     "weights, plain step": lambda k: stepper(_copies(k), plain_loss, adam),
     "weights, BBB step": lambda k: stepper(bnn.to_bayesian(_copies(k), SIGMA), bnn.ELBO(PRIOR, ROWS), adam),
     "weights, MMD step": lambda k: stepper(bnn.to_bayesian(_copies(k), SIGMA), bnn.MMDLoss(PRIOR, ROWS), adam),

@@ -78,7 +78,8 @@ epochs (overfitted), or until the NLL of {method["watched"]} validation images h
 - **Calibration.** The other validation images set the temperature, and the threshold for an error of at most \
 {method["max_error"]:.0%}.
 - **Laplace.** Both libraries fit at their defaults, with Kronecker factors. laplace-torch takes the prior of the \
-highest marginal likelihood, and ours one that is no wider than the trained weights. By default ours averages {method["default_draws"]} draws, and laplace-torch {version} approximates that \
+highest marginal likelihood, and ours one that is no wider than the trained weights. \
+By default ours averages {method["default_draws"]} draws, and laplace-torch {version} approximates that \
 average by a formula (the probit), which leaves no mutual information. The recipe's {method["draws"]} draws were \
 chosen on the validation images and on other images of SVHN, after fewer had trailed on its test images.
 - **Shared features.** The body runs once for all methods. On {method["checked_rows"]} images, fitting and predicting \

@@ -16,10 +16,12 @@ from .posthoc.laplace import fit_laplace
 from .posthoc.swag import SWAG
 from .prediction import draws, predict, summarize
 from .priors import kl_divergence
+from .recipes import fit_posterior
 from .sampling import diagnostics
 from .sampling.base import Sampler
 from .sampling.chains import run_chain
 from .sampling.hmc import run_hmc
+from .sampling.mclmc import run_mclmc
 from .sampling.observers import Moments, RunningAverage, Trace
 from .sampling.report import MixingWarning
 from .sampling.sghmc import SGHMC
@@ -68,6 +70,7 @@ __all__ = [
     "draws",
     "fit",
     "fit_laplace",
+    "fit_posterior",
     "kl_divergence",
     "likelihoods",
     "load",
@@ -82,6 +85,7 @@ __all__ = [
     "rejection",
     "run_chain",
     "run_hmc",
+    "run_mclmc",
     "save",
     "seeded",
     "standardised",

@@ -187,18 +187,26 @@ def standardised(net: nn.Module, data: Any, *, feature_dim: int = 1) -> Standard
     batches.check_rows((x, y))
     if x.ndim < 2 or (y is not None and y.ndim > 2):
         raise ValueError("standardised takes inputs (rows, features, ...), and targets (rows,) or (rows, targets)")
-    others = [dim for dim in range(x.ndim) if dim != feature_dim % x.ndim]
-    scales = {"x": _centre_and_scale(x, others)} | ({} if y is None else {"y": _centre_and_scale(y, [0])})
-    model = Standardised(net, scales["x"][0].shape, None if y is None else y.shape[1:])
-    offset = {name: bool((mean.abs() > LARGE_OFFSET * sd).any()) for name, (mean, sd) in scales.items()}
-    offset["x"] |= offset.get("y", False)  # the type of `x_mean` is the one in which all data are read
-    if offset["x"] and batches.device_of(net).type == "mps":
-        raise ValueError("a column's mean is over 1,000 times its sd, and this device has no float64: centre it first")
+    model = scaled(net, x, y, feature_dim=feature_dim)
+    remember_columns(model, *pairs[0])
+    return model
+
+
+def scaled(
+    net: nn.Module, x: Tensor | None, y: Tensor | None, *, feature_dim: int = 1, noise: bool = False
+) -> Standardised:
+    """`standardised`, for tensors. What is None is left in its units."""
+    scales = {} if y is None else {"y": _centre_and_scale(y, [0])}
+    if x is not None:
+        scales["x"] = _centre_and_scale(x, [dim for dim in range(x.ndim) if dim != feature_dim % x.ndim])
+    model = Standardised(net, None if x is None else scales["x"][0].shape, None if y is None else y.shape[1:], noise)
     for name, (mean, sd) in scales.items():
-        dtype = torch.float64 if offset[name] else models.float_type(model)
+        offset = bool((mean.abs() > LARGE_OFFSET * sd).any())
+        if offset and batches.device_of(net).type == "mps":
+            raise ValueError("a column's mean is over 1,000 times its sd, and this device has no float64: centre it")
+        dtype = torch.float64 if offset else models.float_type(model)
         for part, values in (("mean", mean), ("sd", sd)):
             setattr(model, f"{name}_{part}", values.to(dtype).to(batches.device_of(net)))
-    remember_columns(model, *pairs[0])
     return model
 
 

@@ -157,33 +157,41 @@ class Standardised(nn.Module):
     It gives `net` (x - x_mean) / x_sd. If it has targets, it turns the net's (m, log s) into
     (y_mean + y_sd m, log s + log y_sd). The four are buffers, in the shapes `x_shape` and `y_shape` of one row.
     Where an offset would not survive float32 they are float64, and so are the outputs for such targets.
+    With `noise`, the net gives only means, and a `ConstantNoise` here gives their sds.
     """
 
-    x_mean: Tensor
-    x_sd: Tensor
+    x_mean: Tensor | None
+    x_sd: Tensor | None
     y_mean: Tensor | None
     y_sd: Tensor | None
 
-    def __init__(self, net: nn.Module, x_shape: Sequence[int], y_shape: Sequence[int] | None = None) -> None:
+    def __init__(
+        self, net: nn.Module, x_shape: Sequence[int] | None, y_shape: Sequence[int] | None = None, noise: bool = False
+    ) -> None:
         super().__init__()
         self.net, self.training = net, net.training
         like: dict[str, Any] = {"device": batches.device_of(net), "dtype": models.float_type(net)}
         for name, shape in (("x", x_shape), ("y", y_shape)):
             self.register_buffer(f"{name}_mean", None if shape is None else torch.zeros(tuple(shape), **like))
             self.register_buffer(f"{name}_sd", None if shape is None else torch.ones(tuple(shape), **like))
+        self.noise = ConstantNoise(targets=math.prod(y_shape or ())).to(**like).train(net.training) if noise else None
 
     @property
     def gives_mean_and_log_sd(self) -> bool:
         return self.y_mean is not None
 
-    def forward(self, x: Tensor) -> Tensor:
-        row = self.x_mean.shape
-        if x.ndim != len(row) + 1 or any(n not in (1, m) for n, m in zip(row, x.shape[1:], strict=True)):
-            raise ValueError(
-                f"the scaling is for rows of shape {tuple(row)}, but the batch has shape {tuple(x.shape)}; "
-                "pass a single row as x[None]"
-            )
-        outputs = calls.call(self.net, (x - self.x_mean) / self.x_sd)
+    def forward(self, x: Any, *more: Any) -> Tensor:
+        x = (x, *more) if more else x
+        if self.x_mean is not None:
+            row = self.x_mean.shape
+            if x.ndim != len(row) + 1 or any(n not in (1, m) for n, m in zip(row, x.shape[1:], strict=True)):
+                raise ValueError(
+                    f"the scaling is for rows of shape {tuple(row)}, but the batch has shape {tuple(x.shape)}; "
+                    "pass a single row as x[None]"
+                )
+            x = (x - self.x_mean) / self.x_sd
+        outputs = calls.call(self.net, x)
+        outputs = outputs if self.noise is None else self.noise(outputs)
         if self.y_mean is None or self.y_sd is None:
             return outputs
         if outputs.shape[-1] != 2 * self.y_mean.numel():

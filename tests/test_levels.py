@@ -24,7 +24,8 @@ WORKSHOP = {  # a module imports from its own level and those below it
 }
 LIBRARY = {
     "package": "__init__",
-    "serving": "serving",
+    "serving": "serving estimators",
+    "recipes": "recipes",
     "methods": "sampling posthoc distill active attacks",
     "loop": "training history inspection divergence prediction convert ensembles",
     "mathematics": "posteriors noise layers priors likelihoods losses mmd uncertainty metrics calibration rejection",

@@ -57,9 +57,11 @@ def _wide(dtype: torch.dtype | None) -> torch.dtype | None:
     return dtype if dtype == torch.float64 else None
 
 
-def prepared(batch: Any, model: nn.Module | None = None, classes: Sequence[Any] | None = None) -> tuple[Any, Tensor]:
+def prepared(
+    batch: Any, model: nn.Module | None = None, classes: Sequence[Any] | None = None, *, wide: bool = False
+) -> tuple[Any, Tensor]:
     """A labelled batch as (inputs, targets) in tensors, with the columns and the precision that `model` has."""
-    (x, y), dtype = split(batch), None if model is None else _wide(models.data_type(model))
+    (x, y), dtype = split(batch), torch.float64 if wide else None if model is None else _wide(models.data_type(model))
     return as_tensors(in_order(x, model, "inputs"), dtype), targets(in_order(y, model, "targets"), dtype, classes)
 
 

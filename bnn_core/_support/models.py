@@ -41,7 +41,7 @@ def data_type(model: nn.Module) -> torch.dtype | None:
 
 
 def _has_offset(module: nn.Module) -> bool:
-    return getattr(module._buffers.get("x_mean"), "dtype", None) == torch.float64
+    return any(getattr(module._buffers.get(name), "dtype", None) == torch.float64 for name in ("x_mean", "y_mean"))
 
 
 def first_layer(model: nn.Module) -> nn.Module | None:

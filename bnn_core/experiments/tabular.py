@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from .._support.randomness import derive
 from ..datasets import Split
 from ..harness.methods import Method, same
+from ..harness.protocol import added
 from ..metrics import rmse
 from ..posthoc.laplace import fit_laplace
 from ..prediction import predict
@@ -41,6 +42,7 @@ class Tabular(Fidelity):
     smoothness: float = 0.0  # of its Matern kernel; 0 stands for the limit of infinity, the RBF
     student_lr: float = 0.005  # lower than `lr`, since a student starts from a trained network
     held_out: float = 0.0  # the share of the training rows that sets a plain network's noise, or calibrates a recipe
+    effort: float = added(1.0)  # of the rows in `untuned.py`, which read no other length
 
 
 def parted(rows: Split, held_out: float) -> tuple[Split, Split]:

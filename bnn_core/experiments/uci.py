@@ -12,7 +12,7 @@ from .. import metrics
 from .._support.randomness import derive, seeded
 from ..convert import standardised
 from ..datasets import Split, tables
-from ..harness.methods import kind, look_up
+from ..harness.methods import Method, kind, look_up
 from ..harness.protocol import FINDINGS, Arm, Experiment, Job, Outcome, finding
 from ..layers import ConstantNoise
 from ..likelihoods import rescaled
@@ -21,7 +21,7 @@ from ..priors import FanIn
 from ..sampling.hmc import HMCPosterior, run_hmc
 from ..sampling.report import MixingWarning
 from ..serving.regressor import Regressor
-from . import evaluation, tabular
+from . import evaluation, tabular, untuned
 from .approximations import Reference
 from .tabular import TableModel, TableWorkshop, Tabular, parted
 
@@ -108,7 +108,9 @@ def arms(scale: str, dataset: str) -> list[Arm[Tabular]]:
     )
     recipe = replace(base, model=replace(base.model, hidden=32), reference=reference, gain=8.0, held_out=0.15)
     dnn, gp, *others = (Arm(method, settings(scale, dataset, method)) for method in METHODS)
-    return [dnn, gp, Arm("gp", base, "RBF"), *others, Arm("hmc", recipe, "recipe")]
+    bare = replace(base, effort=0.2 if scale == "quick" else 1.0, departures=untuned.DEPARTURES)
+    as_they_come = (Arm(method, bare) for method in untuned.ROWS)
+    return [dnn, gp, Arm("gp", base, "RBF"), *others, *as_they_come, Arm("hmc", recipe, "recipe")]
 
 
 def load(s: Tabular, dataset: str, data_dir: str | Path | None) -> tables.Table:
@@ -124,10 +126,11 @@ def scores(outputs: Tensor, y: Tensor) -> dict[str, float]:
     }
 
 
-def _outcome(found: dict[str, float], posterior: nn.Module) -> Outcome:
-    """HMC's rows gain its diagnostics, and its warnings as their note."""
+def _outcome(found: dict[str, float], posterior: nn.Module | None) -> Outcome:
+    """The rows of HMC and MCLMC gain their diagnostics, and their warnings as a note."""
     if isinstance(posterior, HMCPosterior):
-        found |= {name: getattr(posterior.diagnostics, name) for name in ("r_hat", "ess", "acceptance", "divergences")}
+        report = {name: getattr(posterior.diagnostics, name) for name in ("r_hat", "ess", "acceptance", "divergences")}
+        found |= {name: value for name, value in report.items() if value is not None}
         return Outcome(found, note="; ".join(posterior.diagnostics.problems))
     return Outcome(found)
 
@@ -154,6 +157,10 @@ def run(group: list[Arm[Tabular]], data: tables.Table, job: Job) -> Iterator[tup
     workshop = TableWorkshop(unit, job)
 
     def attempt(method: str, s: Tabular) -> Outcome:
+        if row := untuned.ROWS.get(kind(method, s)):
+            start = time.process_time()
+            outputs, fitted = row(s, train, test.x, job)
+            return _outcome(scores(outputs, test.y) | {"cpu_seconds": round(time.process_time() - start, 2)}, fitted)
         if s.held_out and kind(method, s) == "hmc":
             return recipe(s, train, test, job)
         posterior, passes, seconds = workshop.fit(look_up(tabular.METHODS, method, s), s)
@@ -186,6 +193,6 @@ EXPERIMENT = Experiment(
     arms=arms,
     load=load,
     run=run,
-    methods=tabular.METHODS,
+    methods=tabular.METHODS | dict.fromkeys(untuned.ROWS, Method()),
     shared=shared,
 )

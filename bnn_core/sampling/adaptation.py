@@ -23,6 +23,12 @@ def start(target: Target, noise: Tensor, steps: int) -> Tensor:
     return q.detach()
 
 
+def widths(target: Target, squares: Tensor) -> Tensor:
+    """Each weight's scale, from its mean squared gradient (chains, weights), as `Adaptation` explains."""
+    tensors = torch.cat([c.mean(1, True).expand_as(c) for c in squares.split(target.flat.sizes, 1)], 1)
+    return (squares + tensors).clamp(min=1e-12).rsqrt()
+
+
 def jittered(eps: Tensor, steps: int, source: torch.Generator) -> tuple[Tensor, int]:
     """Random step sizes and a random number of steps: a trajectory of fixed length may keep ending where it began."""
     factor = 0.8 + 0.4 * torch.rand(len(eps), 1, generator=source)
@@ -68,9 +74,7 @@ class Adaptation:
         if self.count > self.first:
             self.squares, self.seen = self.squares + gradient.square(), self.seen + 1
         if self.count in self.ends and self.seen >= 5:
-            own = self.squares / self.seen
-            tensors = torch.cat([c.mean(1, True).expand_as(c) for c in own.split(self.target.flat.sizes, 1)], 1)
-            scale = (own + tensors).clamp(min=1e-12).rsqrt()
+            scale = widths(self.target, own := self.squares / self.seen)
             before, after = ((s.square() * own).sum(1, True).sqrt() for s in (self.scale, scale))
             self.size = StepSize(self.size.settled.exp() * (before / after).nan_to_num(1))  # as hard a step as before
             self.scale, self.squares, self.seen = scale, torch.zeros_like(own), 0

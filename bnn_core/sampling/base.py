@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from inspect import Parameter, Signature, signature
 from typing import Any, ClassVar
@@ -148,27 +148,30 @@ class Sampler(torch.optim.Optimizer, ABC):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = None if closure is None else closure()
-        for index, group in enumerate(self.param_groups):
-            if group["num_data"] is None or (group["lr"] is None and not group["warmup"]):
-                raise ValueError(
-                    "outside run_chain a sampler needs num_data, the number of training rows, and either lr or "
-                    "warmup, the number of steps in which to find its step sizes"
-                )
-            eta, temperature = self.step_size(index), 0.0 if self.explores(group=index) else group["temperature"]
-            group["seed"] = new_seed() if group["seed"] is None else group["seed"]
-            group["step"] += 1
-            points: Iterable[Point] = (
-                Point(w, w.grad.to_dense(), self._noise(w, index, place), eta, temperature, group, self.state[w])
-                for place, w in enumerate(group["params"])
-                if w.grad is not None
-            )
-            if group["lr"] is None and group["step"] <= group["warmup"]:
-                adapt(points := list(points), group)
-            for at in points:
-                self._move_scaled(at) if group["lr"] is None else self.move(at.w, at)
-                if not_finite(at.w.sum(), group["step"]):
-                    raise DivergenceError(group["step"], "the chain's weights")
+        points: Iterable[Point] = (at for index in range(len(self.param_groups)) for at in self._points(index))
+        if any(group["lr"] is None and group["step"] < group["warmup"] for group in self.param_groups):
+            points = list(points)
+            adapt([at for at in points if at.options["lr"] is None and at.options["step"] <= at.options["warmup"]])
+        for at in points:
+            self._move_scaled(at) if at.options["lr"] is None else self.move(at.w, at)
+            if not_finite(at.w.sum(), at.options["step"]):
+                raise DivergenceError(at.options["step"], "the chain's weights")
         return loss
+
+    def _points(self, index: int) -> Iterator[Point]:
+        """Count a step of one group, and give what its moves need."""
+        group = self.param_groups[index]
+        if group["num_data"] is None or (group["lr"] is None and not group["warmup"]):
+            raise ValueError(
+                "outside run_chain a sampler needs num_data, the number of training rows, and either lr or warmup, "
+                "the number of steps in which to find its step sizes"
+            )
+        eta, temperature = self.step_size(index), 0.0 if self.explores(group=index) else group["temperature"]
+        group["seed"] = new_seed() if group["seed"] is None else group["seed"]
+        group["step"] += 1
+        for place, w in enumerate(group["params"]):
+            if w.grad is not None:
+                yield Point(w, w.grad.to_dense(), self._noise(w, index, place), eta, temperature, group, self.state[w])
 
     def _move_scaled(self, at: Point) -> None:
         """A step size for each weight is one step size for z = w / root, so `move` is given the change in z."""

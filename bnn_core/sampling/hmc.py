@@ -16,10 +16,9 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from .._support import batches, checks
+from .._support import checks
 from .._support.randomness import derive, new_seed
-from ..ensembles import Ensemble, stored_bytes
-from ..inspection import Scales
+from ..ensembles import Ensemble
 from ..likelihoods import LikelihoodLike, resolve
 from ..priors import FanIn, Prior
 from .adaptation import Adaptation, jittered, start
@@ -27,7 +26,6 @@ from .flat import precise
 from .report import HMCDiagnostics, MixingWarning, judge
 from .target import MAX_SIZE, Target
 
-MAX_SAMPLE_BYTES = 2**31
 WARMUP, MORE_WARMUP = 100, 500  # trajectories
 
 
@@ -64,7 +62,7 @@ def transition(target: Target, state: State, eps: Tensor, steps: int, source: to
 
 
 class HMCPosterior(Ensemble, saved_as="hmc"):
-    """The samples of `run_hmc`, one chain after another, and their `diagnostics`."""
+    """The samples of `run_hmc` or `run_mclmc`, one chain after another, and their `diagnostics`."""
 
     def __init__(self, members: list[nn.Module], diagnostics: HMCDiagnostics) -> None:
         super().__init__(members)
@@ -118,11 +116,7 @@ def run_hmc(
     checks.count("start_steps", start_steps, least=0)
     checks.positive("max_size", max_size)
     target = Target(net, data, resolve(likelihood, net), FanIn() if prior is None else prior, noise_prior, max_size)
-    if (needed := samples * stored_bytes(net)) > MAX_SAMPLE_BYTES:
-        raise ValueError(f"{samples:,} samples of this network need {needed / 2**30:.1f} GiB, and the limit is 2")
-    scales = Scales(target.flat.net, [next(batches.slices(target.data[0], 512))], target.likelihood, strict=True)
-    if scales.far and isinstance(target.prior, FanIn):
-        scales.refuse()
+    target.require_room(samples)
     source = torch.Generator().manual_seed(derive(new_seed() if seed is None else seed, "hmc"))
     length = thin * max(8, math.ceil(samples / chains))  # the diagnostics need eight samples of each chain
 
@@ -150,7 +144,4 @@ def run_hmc(
     diagnostics = judge(target, weights, torch.stack(rises, 1))
     if diagnostics.problems:
         warnings.warn(f"HMC's samples may not be the posterior's: {diagnostics}", MixingWarning, stacklevel=2)
-    evenly = torch.arange(samples) * (chains * len(kept)) // samples
-    members = [target.flat.network(w) for w in weights.flatten(0, 1)[evenly]]
-    scales.after(members[-1])
-    return HMCPosterior(members, diagnostics)
+    return HMCPosterior(target.networks(weights, samples), diagnostics)

@@ -41,20 +41,24 @@ class HMCDiagnostics:
         return "; ".join((figures, *self.problems))
 
 
-def judge(target: Target, weights: Tensor, rises: Tensor) -> HMCDiagnostics:
-    """From the samples (chains, samples, weights) and the rises in energy (chains, trajectories)."""
+def judge(target: Target, weights: Tensor, rises: Tensor, *, tested: bool = True) -> HMCDiagnostics:
+    """From the samples (chains, samples, weights) and the rises in energy (chains, trajectories).
+
+    If those were not `tested`, as MCLMC's steps are not, all that did not diverge were accepted.
+    """
     found = diagnose(_predictions(target, weights))
     r_hat, ess = float(found.r_hat.nanmedian()), float(found.ess.nanmedian())
     acceptance, divergences = torch.exp(-rises).clamp(max=1).mean(1), int((rises > DIVERGENT).sum())
-    problems = []
+    acceptance = acceptance if tested else (rises <= DIVERGENT).double().mean(1)
+    problems, longer = [], ("leapfrog, and then warmup", "samples, leapfrog or thin") if tested else ("steps", "steps")
     if acceptance.min() < MIN_ACCEPTANCE:
         problems.append(f"a chain accepts only {acceptance.min():.0%} of its trajectories: raise warmup")
-    if divergences:
-        problems.append("trajectories diverged: standardise the data, narrow the prior or raise warmup")
+    if divergences > (0 if tested else rises.numel() / 1000):  # MCLMC undoes such a step, and loses no more
+        problems.append("trajectories diverged: standardise the data, or narrow the prior")
     if not r_hat <= MAX_R_HAT:
-        problems.append(f"not mixed (R-hat above {MAX_R_HAT}): raise leapfrog, and then warmup")
+        problems.append(f"not mixed (R-hat above {MAX_R_HAT}): raise {longer[0]}")
     if not ess >= MIN_ESS:
-        problems.append(f"fewer than {MIN_ESS} effective samples: raise samples, leapfrog or thin")
+        problems.append(f"fewer than {MIN_ESS} effective samples: raise {longer[1]}")
     worst = float(found.r_hat.nanquantile(1.0)), float(found.ess.nanquantile(0.0))
     return HMCDiagnostics(float(acceptance.mean()), divergences, r_hat, ess, *worst, target.gradients, problems)
 

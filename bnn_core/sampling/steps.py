@@ -22,30 +22,30 @@ CANCELLING = (
 CLIMB = 25.0  # and at first this many, so that a network that is far from the posterior gets there
 
 
-def adapt(points: list[Any], options: dict[str, Any]) -> None:
+def adapt(points: list[Any]) -> None:
     """Take in one step of the warm-up, and set "root", sqrt(eta), in the state of each `Point`."""
     if not points:
         return
-    step, warmup, states = options["step"], options["warmup"], [at.state for at in points]
-    budget, floor = 4 * options.get("friction", 1) * options["temperature"], options["prior_precision"] + 1e-12
+    step, warmup, batches = (points[0].options.get(name, 1) for name in ("step", "warmup", "batches"))
     memory = 1 / min(step, 10 if step < 0.75 * warmup else 10 + step - 0.75 * warmup)  # the last quarter averages
     units, whitened = [], []
-    for gradient, state in ((at.gradient, at.state) for at in points):
-        u = (gradient - state.get("gradient", 0)) / 2**0.5
+    for at in points:
+        state, budget = at.state, 4 * at.options.get("friction", 1) * at.options["temperature"]
+        u = ((gradient := at.gradient) - state.get("gradient", 0)) / 2**0.5
         state["gradient"], state["square"] = gradient, state.get("square", u.square()).lerp(u.square(), memory)
         # The tensor's mean is added, since a unit that is idle now may be busy later.
-        units.append((state["square"] + state["square"].mean() + floor * budget).rsqrt())
-        whitened.append(units[-1] * u)
+        size = state["square"] + state["square"].mean() + (at.options["prior_precision"] + 1e-12) * budget
+        units.append((budget / size).sqrt())
+        whitened.append(u * size.rsqrt())
 
-    top = [state.get("top", v) for state, v in zip(states, whitened, strict=True)]
+    top = [at.state.get("top", v) for at, v in zip(points, whitened, strict=True)]
     along = _dot(whitened, top) / _dot(top, top).sqrt().clamp(min=1e-30)
     top = [z.lerp(v * along, memory) for z, v in zip(top, whitened, strict=True)]  # its length is the eigenvalue
-    cancelling = min(options.get("batches", 1), CANCELLING)
-    heat = (HOTTEST / _dot(top, top).sqrt()).clamp(max=OWN) * max(cancelling, _allowance(step / warmup))
-    for state, unit, z in zip(states, units, top, strict=True):
-        state["top"], state["root"] = z, unit * (budget * heat).sqrt()
+    heat = (HOTTEST / _dot(top, top).sqrt()).clamp(max=OWN) * max(min(batches, CANCELLING), _allowance(step / warmup))
+    for at, unit, z in zip(points, units, top, strict=True):
+        at.state["top"], at.state["root"] = z, unit * heat.sqrt()
         if step == warmup:
-            del state["gradient"], state["square"], state["top"]
+            del at.state["gradient"], at.state["square"], at.state["top"]
 
 
 def _allowance(share: float) -> float:

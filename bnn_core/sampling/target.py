@@ -11,7 +11,8 @@ from .._support import batches, calls, checks
 from .._support.copies import copied
 from .._support.feed import Feed
 from .._support.randomness import borrowed_generator
-from ..inspection import require_classifier
+from ..ensembles import stored_bytes
+from ..inspection import Scales, require_classifier
 from ..layers import ConstantNoise
 from ..likelihoods import Classification, Likelihood
 from ..priors import FanIn, Normal, Prior, Uniform
@@ -19,6 +20,7 @@ from .flat import FlatNetwork, plain_attention, precise, require_plain
 
 MAX_WEIGHTS = 100_000
 MAX_SIZE = 200_000_000  # rows times weights, frozen ones included
+MAX_SAMPLE_BYTES = 2**31
 BATCH = 4096  # rows that go through the network together; the gradient is always the sum over all of them
 
 
@@ -38,7 +40,7 @@ class Target:
         noise_prior: tuple[float, float] = (-2.0, 1.0),
         max_size: float = MAX_SIZE,
     ) -> None:
-        require_plain(net, "run_hmc")
+        require_plain(net, "a sampler on all the data")
         if not isinstance(prior, Prior):
             raise TypeError(f"prior must be one of bnn.priors, such as Normal(1.0), got {type(prior).__name__}")
         checks.positive("the sd of noise_prior", noise_prior[1])
@@ -50,6 +52,9 @@ class Target:
                 check_labels(y)
         self.padding = _padding(self.flat)
         self.likelihood, self.prior, self.gradients = likelihood, prior, 0
+        self.scales = Scales(net, [next(batches.slices(self.data[0], 512))], likelihood, strict=True)
+        if self.scales.far and isinstance(prior, FanIn):
+            self.scales.refuse()
         if self.flat.vector().element_size() < 4:
             raise ValueError("half-precision weights would round HMC's steps away: use float32 or float64")
 
@@ -83,13 +88,20 @@ class Target:
 
     def gradient(self, q: Tensor) -> Tensor:
         """(chains, weights)."""
+        return self.evaluate(q, value=False)[1]
+
+    def evaluate(self, q: Tensor, *, value: bool = True) -> tuple[Any, Tensor]:
+        """`log_p`, if its `value` is wanted, and `gradient`, from one pass."""
         self.gradients += len(q)
-        gradient = self.precision * (self.centre - q)
+        gradient = self.precision * (offset := self.centre - q)
+        log_p = precise(gradient * offset).sum(1) / -2 if value else None
         with torch.enable_grad():
             q = q.detach().requires_grad_()
             for costs in self._costs(q):
                 gradient -= torch.autograd.grad(costs.sum(), q)[0]
-        return gradient
+                if log_p is not None:
+                    log_p -= precise(costs.detach()).reshape(len(q), -1).sum(1)
+        return log_p, gradient
 
     def _costs(self, q: Tensor) -> Iterator[Tensor]:
         """The terms of -log p, chain after chain: each batch's NLL, and then a prior that is not normal."""
@@ -109,6 +121,17 @@ class Target:
         with plain_attention(self.flat.net):
             return torch.vmap(of_chain)(w) if self.batched else torch.stack(list(map(of_chain, w)))
 
+    def require_room(self, samples: int) -> None:
+        if (needed := samples * stored_bytes(self.flat.net)) > MAX_SAMPLE_BYTES:
+            raise ValueError(f"{samples:,} samples of this network need {needed / 2**30:.1f} GiB, and the limit is 2")
+
+    def networks(self, weights: Tensor, samples: int) -> list[nn.Module]:
+        """So many of the weights (chains, samples, weights), evenly spaced."""
+        evenly = torch.arange(samples) * weights.shape[:2].numel() // samples
+        members = [self.flat.network(w) for w in weights.flatten(0, 1)[evenly]]
+        self.scales.after(members[-1])
+        return members
+
     def weights(self, q: Tensor) -> Tensor:
         w = torch.where(self.precision == 0, self.prior.bound * q.tanh(), q) if isinstance(self.prior, Uniform) else q
         return w if self.padding is None else torch.where(*self.padding, w)
@@ -125,12 +148,12 @@ def _read(net: nn.Module, data: Any, max_size: float) -> list[tuple[Any, Tensor]
     instead = "use SGHMC, SWAG or fit_laplace"
     trainable, weights = sum(FlatNetwork(net).sizes), sum(w.numel() for w in net.parameters())
     if trainable > MAX_WEIGHTS:
-        raise ValueError(f"run_hmc takes at most {MAX_WEIGHTS:,} trainable weights, got {trainable:,}: {instead}")
+        raise ValueError(f"HMC and MCLMC take at most {MAX_WEIGHTS:,} trainable weights, got {trainable:,}: {instead}")
     found, rows = list[tuple[Any, Tensor]](), 0
     for batch in Feed(data, net, BATCH, seed=0).once():
         if (rows := rows + len(batch[1])) * weights > max_size:
             raise ValueError(
-                f"run_hmc reads every row at every step, so rows x weights may be at most {max_size:,.0f}: with "
+                f"HMC and MCLMC read every row at every step, so rows x weights may be at most {max_size:,.0f}: with "
                 f"{weights:,} weights that is {max_size // weights:,.0f} rows. Raise max_size, or {instead}"
             )
         if found and len(found[-1][1]) + len(batch[1]) <= BATCH and _shapes(found[-1]) == _shapes(batch):

@@ -223,7 +223,8 @@ def _describe_network(model: nn.Module) -> dict[str, Any]:
     }
     optional: dict[str, Any] = {"masks": masks} if masks else {}
     if isinstance(scaled := models.unwrapped(model), Standardised):
-        optional["standardised"] = [scaled.x_mean.shape, None if scaled.y_mean is None else scaled.y_mean.shape]
+        shapes = [None if mean is None else mean.shape for mean in (scaled.x_mean, scaled.y_mean)]
+        optional["standardised"] = [*shapes, scaled.noise is not None]
     return optional | {
         "kind": "network",
         "layers": _layers(model),

@@ -26,7 +26,7 @@ def line(scale=1.0, shift=0.0):
 
 def outcomes(table, methods=None, steps=150):
     short = {"map_steps": steps, "steps": steps, "chain_steps": steps, "burn_in": 5, "draws": 10, "members": 2}
-    short |= {"reference": Reference(samples=16, chains=2, leapfrog=10, warmup=15), "kernel_rows": 80}
+    short |= {"reference": Reference(samples=16, chains=2, leapfrog=10, warmup=15), "kernel_rows": 80, "effort": 0.05}
     arms = runner.select(uci.EXPERIMENT, "quick", "auto-mpg", methods)
     arms = [replace(arm, settings=replace(arm.settings, **short)) for arm in arms]
     return {str(arm): outcome for arm, outcome in uci.run(arms, table, Job(1))}

@@ -163,7 +163,7 @@ def test_a_full_disk_loses_no_record(tmp_path, monkeypatch):
 
 
 def start(out, *options, every=60):
-    code = f"from bnn_core import cli; from bnn_core.harness import Method, checkpoints as c; c.EVERY = {every}; cli.main()"
+    code = f"from bnn_core import cli; from bnn_core.harness import checkpoints as c; c.EVERY = {every}; cli.main()"
     line = [sys.executable, "-c", code, "reproduce", *options, "--out", str(out)]
     return subprocess.Popen(line, stdout=subprocess.PIPE, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
 

@@ -1,0 +1,90 @@
+"""The recipes that train by gradient descent."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._support import batches
+from ..convert import to_bayesian
+from ..ensembles import Ensemble
+from ..likelihoods import mean_and_log_sd
+from ..losses import ELBO, MMDLoss
+from ..posthoc.dropped import DroppedUnits
+from ..posthoc.laplace import fit_laplace
+from ..posthoc.swag import SWAG
+from ..prediction import predict
+from ..sampling.chains import run_chain
+from ..training import Step, adam
+from .problem import Problem
+
+MEMBERS = 5
+KL_WEIGHT = 0.1  # a cold posterior: at 1, a mean-field regression fits far worse than the plain network
+
+
+def laplace(p: Problem) -> nn.Module:
+    """A Gaussian around the plain network's last layer."""
+    return fit_laplace(p.mode(), p.data, p.likelihood, keep_noise=True)
+
+
+def ensemble(p: Problem) -> nn.Module:
+    """Plain networks from different starts, and with different batches."""
+    return Ensemble([p.mode(), *(p.plain(number) for number in range(1, MEMBERS))])
+
+
+def mc_dropout(p: Problem) -> nn.Module:
+    """The plain network, trained on with hidden units dropped.
+
+    A classifier drops a tenth. A regression drops as many as add about its noise's variance before it has adapted.
+    """
+    model = DroppedUnits(p.mode(), 0.01 if p.regression else 0.1)
+    if p.regression:
+        mean, log_sd = mean_and_log_sd(predict(model, batches.take(p.data[0], slice(256)), seed=p.seed).double())
+        model.p = min(0.1, model.p * float((2 * log_sd).exp().mean() / mean.var(0).mean().clamp(min=1e-30)))
+    with model.dropping():
+        p.descend(model.net, decay=_decay(p), lr=p.lr / 5, steps=p.length(p.steps / p.effort / 2))
+    return model
+
+
+def bbb(p: Problem) -> nn.Module:
+    """Bayes by Backprop from the plain network. The KL's weight rises slowly, or it would prune most of the units."""
+    objective = ELBO(p.prior, likelihood=p.likelihood, weight=0.0)
+
+    def ramp(step: Step) -> None:
+        objective.weight = KL_WEIGHT * min(1.0, 2 * step.number / p.steps)
+
+    return p.descend(narrow(p), objective, lr=p.lr / 2, on_step=ramp)
+
+
+def mmd(p: Problem) -> nn.Module:
+    """The same, with the maximum mean discrepancy in the place of the KL."""
+    objective = MMDLoss(p.prior, likelihood=p.likelihood)
+    return p.descend(narrow(p), objective, lr=p.lr / 10, steps=p.length(p.steps / p.effort / 3))
+
+
+def swag(p: Problem) -> nn.Module:
+    """A Gaussian over the weights that Adam visits at a constant rate, from the plain network."""
+    net, observer = p.mode(), SWAG(thin=5)
+    optimizer = adam(net, p.lr / 5, weight_decay=_decay(p) / p.rows)
+    options: dict[str, Any] = {"likelihood": p.likelihood, "seed": p.seed, "progress": p.progress, "check": False}
+    run_chain(net, p.data, optimizer, [observer], steps=p.steps, burn_in=p.steps // 4, batch_size=32, **options)
+    return observer.model
+
+
+def narrow(p: Problem) -> nn.Module:
+    """The plain network as a Bayesian one. A regression starts as narrow as its noise is small."""
+    model = to_bayesian(p.mode())
+    with torch.no_grad():
+        for name, rho in model.named_parameters():
+            if name.endswith("_posterior.rho"):
+                rho.add_(_log_sd(p).to(rho))
+    return model
+
+
+def _log_sd(p: Problem) -> Tensor:
+    return torch.zeros(()) if p.pilot[1] is None else p.pilot[1].mean().clamp(max=0).float()
+
+
+def _decay(p: Problem) -> float:
+    """The pilot's, beside the noise that it found."""
+    return p.pilot[0] * float(torch.exp(-2 * _log_sd(p)))
