@@ -1,5 +1,6 @@
 """The recipes that train by gradient descent."""
 
+import math
 from typing import Any
 
 import torch
@@ -14,12 +15,13 @@ from ..posthoc.dropped import DroppedUnits
 from ..posthoc.laplace import fit_laplace
 from ..posthoc.swag import SWAG
 from ..prediction import predict
+from ..priors import Normal
 from ..sampling.chains import run_chain
-from ..training import Step, adam
+from ..training import adam
 from .problem import Problem
 
 MEMBERS = 5
-KL_WEIGHT = 0.1  # a cold posterior: at 1, a mean-field regression fits far worse than the plain network
+KL_WEIGHT = 0.1  # a cold posterior: at 1, the KL prunes most of a regression's units
 
 
 def laplace(p: Problem) -> nn.Module:
@@ -47,13 +49,9 @@ def mc_dropout(p: Problem) -> nn.Module:
 
 
 def bbb(p: Problem) -> nn.Module:
-    """Bayes by Backprop from the plain network. The KL's weight rises slowly, or it would prune most of the units."""
-    objective = ELBO(p.prior, likelihood=p.likelihood, weight=0.0)
-
-    def ramp(step: Step) -> None:
-        objective.weight = KL_WEIGHT * min(1.0, 2 * step.number / p.steps)
-
-    return p.descend(narrow(p), objective, lr=p.lr / 2, on_step=ramp)
+    """Bayes by Backprop from the plain network. Its prior pulls on the means as that network's weight decay did."""
+    prior = Normal(math.sqrt(KL_WEIGHT / _decay(p)))
+    return p.descend(narrow(p), ELBO(prior, likelihood=p.likelihood, weight=KL_WEIGHT), lr=p.lr / 2)
 
 
 def mmd(p: Problem) -> nn.Module:
