@@ -24,12 +24,12 @@ from ..serving.regressor import Regressor
 from . import evaluation, tabular, untuned
 from .approximations import Reference
 from .tabular import TableModel, TableWorkshop, Tabular, parted
+from .untuned import LEVEL
 
 METHODS = (
     *("dnn", "gp", "ensemble", "mc-dropout", "bbb-weight", "mmd-weight"),
     *("sgld", "sghmc", "bdpk", "laplace", "swag", "hmc"),
 )
-LEVEL = 0.9  # of the intervals
 DEPARTURES = (
     "neither paper has this experiment, so every setting but the splits and the 50 hidden units is ours",
     "each method's main setting is the best of four, by NLL on the last fifth of the first split's training rows, "
@@ -159,8 +159,11 @@ def run(group: list[Arm[Tabular]], data: tables.Table, job: Job) -> Iterator[tup
     def attempt(method: str, s: Tabular) -> Outcome:
         if row := untuned.ROWS.get(kind(method, s)):
             start = time.process_time()
-            outputs, fitted = row(s, train, test.x, job)
-            return _outcome(scores(outputs, test.y) | {"cpu_seconds": round(time.process_time() - start, 2)}, fitted)
+            outputs, fitted, reach = row(s, train, test.x, job)
+            found = scores(outputs, test.y) | {"cpu_seconds": round(time.process_time() - start, 2)}
+            if reach is not None:
+                found["coverage"] = 100 * float(((outputs[0, :, 0] - test.y).abs() <= reach).double().mean())
+            return _outcome(found, fitted)
         if s.held_out and kind(method, s) == "hmc":
             return recipe(s, train, test, job)
         posterior, passes, seconds = workshop.fit(look_up(tabular.METHODS, method, s), s)
