@@ -34,6 +34,7 @@ parts:
       - file: book/notation
       - file: book/glossary
       - file: book/speed
+      - file: book/one-call
       - file: book/methods
       - file: book/api
       - file: book/contributing

@@ -19,6 +19,7 @@ from .prediction import predict, summarize
 from .recipes import fit_posterior
 
 ROWS = 4096  # whose draws are held at a time
+MAX_LOG_SD = 3.0  # in the target's sds; far from the data the noise would otherwise grow exponentially
 VARYING = 0.3  # damps the output that lets the noise vary
 
 
@@ -34,11 +35,10 @@ class MeanAndNoise(nn.Module):
         self.register_buffer("gains", torch.tensor([1.0, VARYING]))
 
     def forward(self, x: Tensor) -> Tensor:
-        outputs = self.body(x) * self.gains + nn.functional.pad(self.noise.log_sd, (1, 0))
-        if not self.floor:
-            return outputs
-        mean, log_sd = outputs.unbind(-1)
-        return torch.stack([mean, nn.functional.softplus(log_sd - math.log(self.floor), 4) + math.log(self.floor)], -1)
+        mean, log_sd = (self.body(x) * self.gains + nn.functional.pad(self.noise.log_sd, (1, 0))).unbind(-1)
+        if self.floor:
+            log_sd = nn.functional.softplus(log_sd - math.log(self.floor), 4) + math.log(self.floor)
+        return torch.stack([mean, log_sd.clamp(max=MAX_LOG_SD)], -1)
 
 
 def rounding_sd(y: np.ndarray) -> float:

@@ -12,6 +12,7 @@ import pytest
 import torch
 import yaml
 
+import bnn_core as bnn
 from bnn_core.datasets import gp, small
 from bnn_core.experiments import read_records
 
@@ -87,11 +88,23 @@ def test_the_examples_of_the_other_methods_come_near_hmc(capsys):
     regression = names["bnn"].assess(names["samples"], names["new"]).scores["model"]
     assert regression["rmse"] < 0.8 * names["new"][1].std() and 0.82 < regression["coverage"] < 0.97
     assert len(names["bank"]) == 40
+    assert (
+        bnn.metrics.total_variation(bnn.summarize(names["microcanonical"], names["x"]).probs, names["reference"]) < 0.03
+    )
+
+
+def test_the_examples_of_the_one_call():
+    exec("\n".join(python_blocks((ROOT / "book" / "one-call.md").read_text())), names := {})
+    assert 0.8 < names["y_new"].between(names["lower"], names["upper"]).mean() < 0.97
+    assert names["classifier"].score(*(new := (names["wines_new"], names["grapes_new"]))) > 0.9
+    assert bnn.metrics.accuracy(bnn.summarize(names["posterior"], new[0], seed=0).probs, new[1]) > 0.9
 
 
 def test_the_readmes_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (example,), names = python_blocks((ROOT / "README.md").read_text()), {}
+    (table, example), names = python_blocks((ROOT / "README.md").read_text()), {}
+    exec(table, names)
+    assert names["model"].score(names["table"][400:], names["y"][400:]) > 0.4
     exec(example, names)
     decisions, y = names["predictor"].decide(names["new"][0]), torch.tensor(names["new"][1])
     assert decisions.accepted.double().mean() > 0.7

@@ -24,8 +24,8 @@ WORKSHOP = {  # a module imports from its own level and those below it
 }
 LIBRARY = {
     "package": "__init__",
-    "serving": "serving estimators",
-    "recipes": "recipes",
+    "recipes": "recipes estimators",
+    "serving": "serving",
     "methods": "sampling posthoc distill active attacks",
     "loop": "training history inspection divergence prediction convert ensembles",
     "mathematics": "posteriors noise layers priors likelihoods losses mmd uncertainty metrics calibration rejection",
@@ -57,7 +57,9 @@ def test_the_library_runs_with_the_workshop_deleted(tmp_path):
     shutil.copytree(PACKAGE, tmp_path / "bnn_core", ignore=lambda folder, _: gone if Path(folder) == PACKAGE else [])
     readme = re.findall(r"```python\n(.*?)```", (PACKAGE.parent / "README.md").read_text(encoding="utf-8"), re.S)
     more = f"bnn.assess(predictor, new).plot(); assert bnn.__file__.startswith({str(tmp_path)!r})"
-    code = "\n".join([*readme, more]).replace("epochs=100", "epochs=40")
+    code = (
+        "\n".join([*readme, more]).replace("epochs=100", "epochs=40").replace("Regressor(", "Regressor(effort=0.02, ")
+    )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, env=os.environ | {"MPLBACKEND": "agg"})
 
 

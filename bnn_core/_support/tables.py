@@ -38,6 +38,8 @@ def encoder(table: pd.DataFrame) -> ColumnTransformer:
     kinds = {place: pd.api.types.infer_dtype(table[place]) for place in table}
     numeric = ("floating", "integer", "mixed-integer-float", "decimal", "datetime64", "datetime", "date", "timedelta64")
     numbers = [place for place, kind in kinds.items() if kind in numeric or table[place].isna().all()]
+    written = [place for place in table if place not in numbers and _holds_values(table[place])]
+    words = [place for place in table if place not in numbers + written]
     filled = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
     hot = OneHotEncoder(
         handle_unknown="infrequent_if_exist",
@@ -47,7 +49,8 @@ def encoder(table: pd.DataFrame) -> ColumnTransformer:
     )
     parts = [
         ("numbers", make_pipeline(FunctionTransformer(_numbers), filled), numbers),
-        ("words", make_pipeline(FunctionTransformer(_words), hot), [place for place in table if place not in numbers]),
+        ("written", make_pipeline(FunctionTransformer(_written), filled), written),
+        ("words", make_pipeline(FunctionTransformer(_words), hot), words),
     ]
     return ColumnTransformer(parts).set_output(transform="default")
 
@@ -70,12 +73,29 @@ def _numbers(table: pd.DataFrame) -> np.ndarray:
     return np.column_stack([values(place) for place in table])
 
 
+def _written(table: pd.DataFrame) -> np.ndarray:
+    """Numbers or ISO dates that came as text. Any other text, such as "n/a", is a gap."""
+
+    def values(text: pd.Series) -> pd.Series:
+        dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True) - pd.Timestamp(0, tz="UTC")
+        return pd.to_numeric(text, errors="coerce").fillna(dates.dt.total_seconds()).replace([np.inf, -np.inf], np.nan)
+
+    return table.astype(str).apply(values).to_numpy(float, na_value=np.nan)
+
+
+def _holds_values(column: pd.Series) -> bool:
+    """Whether nearly all its distinct entries are such text, and are too many to be the names of categories."""
+    distinct = column.drop_duplicates().to_frame()
+    return column.dtype != "category" and len(distinct) > 20 and bool(np.isfinite(_written(distinct)).mean() > 0.8)
+
+
 def _words(table: pd.DataFrame) -> np.ndarray:
-    """Each value as text, so that 2 and 2.0 are one category, as are all kinds of gap."""
+    """Each value as text, so that 2 and 2.0 are one category, as are "Yes" and "yes ", and all kinds of gap."""
 
     def word(value: Any) -> str:
         if pd.api.types.is_scalar(value) and pd.isna(value):
             return ""
-        return repr(float(value)) if isinstance(value, int | float | np.number | np.bool_) else str(value)
+        text = repr(float(value)) if isinstance(value, int | float | np.number | np.bool_) else str(value).strip()
+        return text.casefold() if len(text) > 1 else text  # the codes "a" and "A" often differ
 
     return table.astype(object).map(word).to_numpy(object)

@@ -55,8 +55,6 @@ def _priors(arm: Arm[Any]) -> int:
 def _splits(dataset: str) -> Callable[[Arm[Any]], int]:
     def count(arm: Arm[Any]) -> int:
         large = dataset == "power-plant"
-        if arm.variant == "recipe":
-            return 3 if large else 5
         return 5 if large and arm.method not in ("dnn", "gp", "mc-dropout", "laplace", "trees") else SPLITS
 
     return count

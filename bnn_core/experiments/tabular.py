@@ -41,7 +41,7 @@ class Tabular(Fidelity):
     gp_rows: int = 3000  # on which it is then conditioned
     smoothness: float = 0.0  # of its Matern kernel; 0 stands for the limit of infinity, the RBF
     student_lr: float = 0.005  # lower than `lr`, since a student starts from a trained network
-    held_out: float = 0.0  # the share of the training rows that sets a plain network's noise, or calibrates a recipe
+    held_out: float = 0.0  # the share of the training rows that sets a plain network's noise
     effort: float = added(1.0)  # of the rows in `untuned.py`, which read no other length
 
 

@@ -9,21 +9,17 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from .. import metrics
-from .._support.randomness import derive, seeded
-from ..convert import standardised
+from .._support.randomness import derive
 from ..datasets import Split, tables
 from ..harness.methods import Method, kind, look_up
 from ..harness.protocol import FINDINGS, Arm, Experiment, Job, Outcome, finding
-from ..layers import ConstantNoise
 from ..likelihoods import rescaled
 from ..prediction import predict
-from ..priors import FanIn
-from ..sampling.hmc import HMCPosterior, run_hmc
+from ..sampling.hmc import HMCPosterior
 from ..sampling.report import MixingWarning
-from ..serving.regressor import Regressor
 from . import evaluation, tabular, untuned
 from .approximations import Reference
-from .tabular import TableModel, TableWorkshop, Tabular, parted
+from .tabular import TableModel, TableWorkshop, Tabular
 from .untuned import LEVEL
 
 METHODS = (
@@ -35,7 +31,7 @@ DEPARTURES = (
     "each method's main setting is the best of four, by NLL on the last fifth of the first split's training rows, "
     "and is then frozen (the searches named uci). Most of those rows are test rows of some later split, which "
     "flatters every row a little; the published MC dropout was tuned inside each split",
-    "the ranges searched, and the recipe's activation and prior, come from trials on those same rows",
+    "the ranges searched come from trials on those same rows",
     "the plain network's noise is the error, on the last 15% of the training rows, of a twin trained without them; "
     "every other method learns its noise from the rows that it fits",
     "SGLD, SGHMC and SWAG start from the plain network under Laplace's prior, and BDPK follows SGLD's chain",
@@ -103,14 +99,10 @@ def settings(scale: str, dataset: str, method: str) -> Tabular:
 
 def arms(scale: str, dataset: str) -> list[Arm[Tabular]]:
     base = shared_settings(scale, dataset)
-    reference = (
-        base.reference if scale == "quick" else Reference(samples=200, chains=4, leapfrog=40, warmup=100, thin=2)
-    )
-    recipe = replace(base, model=replace(base.model, hidden=32), reference=reference, gain=8.0, held_out=0.15)
     dnn, gp, *others = (Arm(method, settings(scale, dataset, method)) for method in METHODS)
     bare = replace(base, effort=0.2 if scale == "quick" else 1.0, departures=untuned.DEPARTURES)
     as_they_come = (Arm(method, bare) for method in untuned.ROWS)
-    return [dnn, gp, Arm("gp", base, "RBF"), *others, *as_they_come, Arm("hmc", recipe, "recipe")]
+    return [dnn, gp, Arm("gp", base, "RBF"), *others, *as_they_come]
 
 
 def load(s: Tabular, dataset: str, data_dir: str | Path | None) -> tables.Table:
@@ -135,20 +127,6 @@ def _outcome(found: dict[str, float], posterior: nn.Module | None) -> Outcome:
     return Outcome(found)
 
 
-def recipe(s: Tabular, train: Split, test: Split, job: Job) -> Outcome:
-    """The table recipe of chapter 11, in the data's own units. Its coverage is that of the conformal intervals."""
-    start, (fitting, held) = time.process_time(), parted(train, s.held_out)
-    with seeded(derive(job.seed, "weights")):
-        layers = nn.Linear(s.model.inputs, s.model.hidden), nn.SiLU(), nn.Linear(s.model.hidden, 1), ConstantNoise()
-    net = standardised(nn.Sequential(*layers).to(job.device), fitting)
-    options = {"seed": job.seed, "progress": job.progress, **vars(s.reference)}
-    posterior = run_hmc(net, fitting, "gaussian", prior=FanIn(s.gain), **options)
-    answer = Regressor(posterior, coverage=LEVEL).calibrate(held).predict(test.x)
-    inside = (answer.lower <= test.y) & (test.y <= answer.upper)
-    found = scores(predict(posterior, test.x).cpu(), test.y) | {"coverage": 100 * float(inside.double().mean())}
-    return _outcome(found | {"cpu_seconds": round(time.process_time() - start, 2)}, posterior)
-
-
 def run(group: list[Arm[Tabular]], data: tables.Table, job: Job) -> Iterator[tuple[Arm[Tabular], Outcome]]:
     """A seed is a split. Methods see rows that are standardised by the training rows, and are scored in units."""
     train, test = data.draw(job.seed)
@@ -164,8 +142,6 @@ def run(group: list[Arm[Tabular]], data: tables.Table, job: Job) -> Iterator[tup
             if reach is not None:
                 found["coverage"] = 100 * float(((outputs[0, :, 0] - test.y).abs() <= reach).double().mean())
             return _outcome(found, fitted)
-        if s.held_out and kind(method, s) == "hmc":
-            return recipe(s, train, test, job)
         posterior, passes, seconds = workshop.fit(look_up(tabular.METHODS, method, s), s)
         outputs = predict(posterior, x, evaluation.draws(posterior, s, s.draws), seed=derive(job.seed, "test")).cpu()
         cost = ({"passes": passes} if passes else {}) | {"cpu_seconds": round(seconds, 2)}

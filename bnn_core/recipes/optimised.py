@@ -25,8 +25,9 @@ KL_WEIGHT = 0.1  # a cold posterior: at 1, the KL prunes most of a regression's 
 
 
 def laplace(p: Problem) -> nn.Module:
-    """A Gaussian around the plain network's last layer."""
-    return fit_laplace(p.mode(), p.data, p.likelihood, keep_noise=True)
+    """A Gaussian around the plain network's last linear layer, or around all its weights if it has none."""
+    weights = "last-layer" if any(isinstance(module, nn.Linear) for module in p.net.modules()) else "all"
+    return fit_laplace(p.mode(), p.data, p.likelihood, weights, keep_noise=True)
 
 
 def ensemble(p: Problem) -> nn.Module:

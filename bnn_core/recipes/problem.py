@@ -24,6 +24,7 @@ from ..training import adam, fit
 from . import reading
 
 STEPS, EPOCHS = 1500, 30  # a plain fit takes the longer of these
+LARGE = 30_000  # weights
 HELD_OUT, MOST_HELD_OUT = 0.2, 2000  # the share, and the rows, on which its weight decay and noise are chosen
 
 
@@ -50,7 +51,9 @@ class Problem:
         sample = [batches.take((x, y), torch.linspace(0, len(y) - 1, min(len(y), 256)).long())]
         with admit(self.net, Feed(sample[0], copied(self.net), 256, seed), NLL(self.likelihood), scales=False):
             fits = misfit(self.net, sample, self.likelihood).fits
-        self.trained = fits and not Scales(self.net, sample, self.likelihood).far
+        self.weights = sum(FlatNetwork(self.net).sizes)
+        self.large = self.weights >= LARGE  # it may be pretrained, so it learns slowly and keeps what it can
+        self.trained = fits and (self.large or not Scales(self.net, sample, self.likelihood).far)
         if not self.trained:
             self.net = reading.wrapped(_reset(net) if fits else net, x, y, self.likelihood, rescale=True)
         dtype = models.data_type(self.net)
@@ -59,9 +62,8 @@ class Problem:
         seen.note(self.net, rows := seen.Rows())
         rows.add(*self.data)
 
-        self.weights = sum(FlatNetwork(self.net).sizes)
         self.batch_size = 128 if self.rows < 20_000 else 512
-        self.lr = 1e-2 if self.weights < 30_000 else 1e-4 if self.trained else 1e-3
+        self.lr = 1e-2 if not self.large else 1e-4 if self.trained else 1e-3
         self.steps = self.length(max(STEPS, EPOCHS * self.rows / self.batch_size))
 
     def length(self, steps: float) -> int:
@@ -78,9 +80,7 @@ class Problem:
     def fresh(self, number: int) -> nn.Module:
         """A start of its own for each number. A trained network keeps its weights."""
         with seeded(derive(self.seed, "start", number)):
-            return (
-                copied(self.net) if self.trained or not number else _reset(copied(self.net), only_small=self.lr < 1e-2)
-            )
+            return copied(self.net) if self.trained or not number else _reset(copied(self.net), only_last=self.large)
 
     def descend(self, model: nn.Module, objective: Any = None, *, decay: float = 0.0, **options: Any) -> nn.Module:
         """`model` after Adam, with a rate that falls to zero. `decay` is a prior's precision, beside unit noise."""
@@ -163,10 +163,10 @@ def _with_noise(net: nn.Module, log_sd: Tensor | None) -> nn.Module:
     return net
 
 
-def _reset(net: nn.Module, *, only_small: bool = False) -> nn.Module:
-    """`net` with new first weights in its trainable layers. A large one may be pretrained, and renews only its last."""
+def _reset(net: nn.Module, *, only_last: bool = False) -> nn.Module:
+    """`net` with new first weights in its trainable layers."""
     layers: list[Any] = [m for m in net.modules() if hasattr(m, "reset_parameters")]
     layers = [m for m in layers if {w.requires_grad for w in m.parameters(recurse=False)} == {True}]
-    for layer in layers[-1:] if only_small else layers:
+    for layer in layers[-1:] if only_last else layers:
         layer.reset_parameters()
     return net

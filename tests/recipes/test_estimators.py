@@ -96,3 +96,21 @@ def test_grades_do_not_shrink_the_noise_to_nothing():
     model = BayesianRegressor(effort=0.2, random_state=0).fit(x[:200], grades[:200])
     assert model.predict(x[200:], return_std=True)[1].min() > 0.98 / 12**0.5
     assert model.score(x[200:], grades[200:]) > 0.8
+
+
+def test_a_table_that_came_as_text_is_read_like_the_clean_one():
+    table, price = messy(100)
+    clean = table[["size", "sold", "kind"]].assign(size=table["size"].round(2).mask(table.index < 5))
+    text = clean.assign(
+        size=[f"{value}".replace("nan", "n/a") for value in clean["size"]],
+        sold=clean.sold.dt.strftime("%Y-%m-%d"),
+        kind=clean.kind.where(table.town, clean.kind.str.upper() + " "),
+    )
+    one, other = (BayesianRegressor(**SHORT).fit(rows, price).encode(rows) for rows in (clean, text))
+    assert other == pytest.approx(one)
+
+
+def test_far_from_the_data_an_interval_is_wide_but_finite(fitted):
+    model, table, price = fitted
+    widths = np.diff(model.predict_interval(table[:2].assign(size=[-1e5, 1e5])))
+    assert (widths > price.std()).all() and (widths < 1e7).all()

@@ -89,3 +89,9 @@ def test_bad_input_is_named():
         short(mlp(3), (X, Y))
     with pytest.raises(ValueError, match="NaN"):
         short(mlp(1), (X, Y.where(Y > 4500, math.nan)))
+
+
+def test_laplace_takes_a_network_with_no_linear_layer():
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Unflatten(1, (1, 3)), nn.Conv1d(1, 2, 3), nn.Flatten())
+    assert bnn.metrics.accuracy(bnn.summarize(short(net, (Z, LABELS)), Z, seed=0).probs, LABELS) > 0.8
