@@ -23,8 +23,10 @@ from ..losses import ELBO, NLL, MMDLoss
 from ..posthoc.laplace import fit_laplace
 from ..posthoc.swag import SWAG
 from ..priors import Normal
+from ..recipes.sampled import MICROCANONICAL
 from ..sampling.chains import run_chain
 from ..sampling.hmc import run_hmc
+from ..sampling.mclmc import run_mclmc
 from ..sampling.sghmc import SGHMC
 from ..sampling.sgld import SGLD
 from ..training import adam, fit
@@ -172,6 +174,15 @@ def _hmc(stream: str) -> Method:
     return Method(train=train)
 
 
+def _mclmc(shop: Workshop, method: Method, s: Fidelity) -> nn.Module:
+    seed, prior = derive(shop.job.seed, "mclmc"), Normal(s.model.prior_scale)
+    options: dict[str, Any] = {"prior": prior, "seed": seed, "progress": shop.job.progress, **MICROCANONICAL}
+    options |= {"samples": s.draws, "steps": s.chain_steps, "start_steps": s.burn_in}
+    samples = run_mclmc(shop.network(s, seed), shop.train, s.model.likelihood, **options)
+    shop.passes += samples.diagnostics.gradients
+    return samples
+
+
 def _ensemble(shop: Workshop, method: Method, s: Fidelity) -> nn.Module:
     return Ensemble([shop.mode(s, member) for member in range(s.members)])
 
@@ -255,6 +266,7 @@ def _bdpk(net: nn.Module, s: Fidelity, data: Split, seed: int) -> Student:
 METHODS = {
     "hmc": _hmc("hmc"),
     "hmc-again": _hmc("hmc-again"),
+    "mclmc": Method(train=_mclmc),
     "dnn": Method(train=lambda shop, method, s: shop.mode(s), finish=same),
     "ensemble": Method(train=_ensemble, finish=same),
     "mc-dropout": _descending(lambda s, rows: NLL(s.model.likelihood)),

@@ -102,8 +102,9 @@ def _small_networks(task: Task, device: str) -> float:
     def row(method: str, s: Any) -> float:
         if method in ("hmc", "hmc-again"):
             return 0.0 if scored_by_hmc and method == "hmc" else reference
-        if method in ("mclmc", "estimator"):  # eight chains of 5,500 gradients
-            return BATCHED * all_chains * 8 / hmc.chains * 5500 * s.effort
+        if method in ("mclmc", "estimator"):  # eight chains
+            gradients = s.burn_in + s.chain_steps if scored_by_hmc else 5500 * s.effort
+            return BATCHED * all_chains * 8 / hmc.chains * gradients
         steps = {"dnn": 0, "laplace": 0, "ensemble": (s.members - 1) * s.map_steps}.get(method, s.steps)
         if method in ("sgld", "sghmc", *STUDENTS):
             steps = s.burn_in + s.chain_steps + (s.steps if method == "bdk" else 0)

@@ -22,6 +22,7 @@ from ..sampling.report import MixingWarning
 from .approximations import METHODS, STUDENTS, Fidelity, Fitted, Model, Reference, Workshop
 
 REFERENCES = ("hmc", "hmc-again")
+FULL_BATCH = (*REFERENCES, "mclmc")  # too costly to be ranked with the approximations
 APPROXIMATIONS = (
     *("dnn", "ensemble", "mc-dropout", "bbb-weight", "mmd-weight"),
     *("laplace", "swag", "sgld", "sghmc", *STUDENTS),
@@ -35,6 +36,8 @@ DEPARTURES = (
     "neither paper has this experiment: its networks, its prior N(0, 1) and the lengths of its runs are ours",
     "each method's main setting is the nearest to HMC of four, on validation digits or on other points of the curve "
     "(the searches named fidelity); the plain network, the ensemble and Laplace are untuned, as is every other setting",
+    "MCLMC is untuned: it has the eight chains and the energy error of its recipe, and as many steps as SGLD; it reads "
+    "every row at each step, so it is not ranked with the approximations",
     "Laplace takes the shared prior, and not the one with the highest marginal likelihood",
     "every chain has the temperature 1, and the students follow the chain of the row sgld",
     "on the two clusters the noise is known, so BDK's student has no output in which to keep its teacher's spread, "
@@ -88,7 +91,7 @@ def arms(scale: str, dataset: str) -> list[Arm[Fidelity]]:
     taught = replace(base, **chosen["sgld"])
     rows = [
         Arm(method, replace(taught if method in STUDENTS else base, **chosen.get(method, {})))
-        for method in (*REFERENCES, *APPROXIMATIONS)
+        for method in (*FULL_BATCH, *APPROXIMATIONS)
     ]
     after = 1 + [arm.method for arm in rows].index("laplace")
     return [*rows[:after], Arm("laplace", replace(base, laplace_weights="last-layer"), "last layer"), *rows[after:]]
@@ -196,7 +199,7 @@ def ranking(records: Sequence[Record], metric: str) -> Ranking | None:
     """Of one data set and scale. It is None until there are runs of `hmc-again` and of an approximation."""
     runs = Records(records).where(status="ok")
     means = {label: float(runs.row(label).values(metric).mean()) for label in dict.fromkeys(r.label for r in runs)}
-    others = sorted((label for label in means if label not in REFERENCES), key=means.__getitem__)
+    others = sorted((label for label in means if label not in FULL_BATCH), key=means.__getitem__)
     return Ranking(means["hmc-again"], {k: means[k] for k in others}) if others and "hmc-again" in means else None
 
 

@@ -19,6 +19,8 @@ from ..sampling.target import MAX_SAMPLE_BYTES, MAX_SIZE, MAX_WEIGHTS
 from .optimised import narrow
 from .problem import Problem
 
+MICROCANONICAL = {"chains": 8, "energy_error": 0.03}
+
 
 def sgld(p: Problem) -> nn.Module:
     """Langevin dynamics on batches, from the plain network."""
@@ -46,7 +48,7 @@ def mclmc(p: Problem) -> nn.Module:
     """Microcanonical chains on all the rows. Their small bias buys a longer journey for each gradient."""
     steps = p.length(5000)
     lengths = {"samples": min(200, 2 * steps), "steps": steps, "start_steps": min(500, 2 * steps)}
-    return _on_all_rows(p, run_mclmc, chains=8, energy_error=0.03, **lengths)
+    return _on_all_rows(p, run_mclmc, **MICROCANONICAL, **lengths)
 
 
 def takes_all_rows(p: Problem) -> bool:

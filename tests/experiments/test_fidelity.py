@@ -18,7 +18,7 @@ from bnn_core.harness.protocol import Arm, Job
 from bnn_core.plots import fidelity as pictures
 from bnn_core.plots.style import png
 
-TINY = {"steps": 10, "map_steps": 6, "chain_steps": 10, "burn_in": 5, "draws": 5, "members": 2}
+TINY = {"steps": 16, "map_steps": 6, "chain_steps": 16, "burn_in": 5, "draws": 5, "members": 2}
 
 
 def tiny(dataset):
@@ -60,7 +60,7 @@ def test_a_row_alone_gets_the_same_scores_and_cost(table):
 def test_a_cost_includes_what_the_method_starts_from(table):
     dataset, records, _ = table
     share = 1 / 3 if dataset == "digits" else 1
-    for label, steps in {"dnn": 6, "ensemble": 12, "bbb-weight": 10, "sgld": 6 + 15, "bdk": 6 + 15 + 10}.items():
+    for label, steps in {"dnn": 6, "ensemble": 12, "bbb-weight": 16, "sgld": 6 + 21, "bdk": 6 + 21 + 16}.items():
         assert records[label].metrics["passes"] == pytest.approx(steps * share)
     assert records["sgld"].metrics["cpu_seconds"] >= records["dnn"].metrics["cpu_seconds"]
 
