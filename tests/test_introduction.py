@@ -65,3 +65,12 @@ def test_one_student_keeps_the_long_chains_accuracy_and_all_doubt_letters(record
     noisy = verdicts.current(records, "distillation", "mnist", "paper").row("bbb (long chain noisy inputs)")
     assert len(noisy) == 3 and kept.values("accuracy").mean() <= noisy.values("accuracy").mean()
     assert all(row.values("ood_auroc").min() > 0.99 for row in (kept, lost, untaught))
+
+
+def test_the_estimator_beats_the_gaussian_process_and_trees_guess_better(records):
+    def lower(row, other, metric):
+        runs = [verdicts.current(records, "uci", table, "paper") for table in UCI]
+        shared = [found.where(seed=tuple(r.seed for r in found.row("estimator"))) for found in runs]
+        return sum(found.row(row).values(metric).mean() < found.row(other).values(metric).mean() for found in shared)
+
+    assert lower("estimator", "gp", "nll") == 4 and lower("trees", "estimator", "rmse") >= 3

@@ -1,6 +1,7 @@
 """Running a chain."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 import torch
@@ -15,6 +16,7 @@ from ..likelihoods import LikelihoodLike
 from ..losses import NLL
 from ..training import Objective, Step, fit
 from .base import Sampler
+from .statistics import held_statistics
 from .watch import Watch
 
 LEAST_WARMUP = 20  # steps in which a sampler can find its step sizes
@@ -76,7 +78,8 @@ def run_chain(
     cyclical = sampler if isinstance(sampler, Sampler) and sampler.param_groups[0].get("explore") else None
     _require_samples(steps - burn_in - (sum(map(cyclical.explores, range(burn_in, steps))) if cyclical else 0), banks)
 
-    finding = burn_in if sampler.param_groups[0].get("lr", 1) is None else 0  # steps in which the loss may spike
+    found = sampler.param_groups[0].get("lr", 1) is None
+    finding = burn_in if found else 0  # steps in which the loss may spike
 
     def show(step: Step) -> None:
         if step.number > burn_in and not (cyclical and cyclical.explores(-1)):
@@ -86,7 +89,8 @@ def run_chain(
             watch.step(step.loss, step.number, burn_in, steps)
 
     options: dict[str, Any] = {"seed": seed, "progress": progress, "checkpoint": checkpoint, "check": check}
-    return fit(net, feed, objective, steps=steps, optimizer=sampler, on_step=show, **options)
+    with held_statistics(net, feed) if found else nullcontext():
+        return fit(net, feed, objective, steps=steps, optimizer=sampler, on_step=show, **options)
 
 
 def _burn_in(

@@ -216,3 +216,20 @@ def test_what_cannot_be_counted_or_found_is_asked_for():
         bnn.SGLD(net.parameters(), num_data=100).step()
     with pytest.raises(ValueError, match="burn-in, which needs 20 steps"):
         bnn.run_chain(net, train, bnn.SGLD(net.parameters()), steps=100, burn_in=0)
+
+
+@pytest.mark.parametrize("sampler", [bnn.SGLD, bnn.SGHMC])
+@pytest.mark.parametrize("training_steps", [0, 200])
+def test_found_steps_do_not_outrun_batchnorm(sampler, training_steps):
+    torch.manual_seed(0)
+    x = torch.randn(600, 4) / 5
+    data = x, x[:, :3].argmax(1)
+    net, bank = (
+        nn.Sequential(nn.Linear(4, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, 3)),
+        bnn.SampleBank(thin=20),
+    )
+    if training_steps:
+        bnn.fit(net, data, steps=training_steps, optimizer=torch.optim.Adam(net.parameters(), 0.01), seed=0)
+    bnn.run_chain(net, data, sampler(net.parameters(), prior_precision=1), [bank], steps=800, seed=0)
+    assert (bnn.predict(bank, x).argmax(-1) == data[1]).double().mean(1).min() > 0.9
+    assert net[1].training and net[1].momentum == 0.1
