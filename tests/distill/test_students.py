@@ -152,7 +152,7 @@ def test_live_tensor_memory_of_distillation_does_not_grow_with_steps():
             self.steps += 1
             if self.steps in (20, 100):
                 gc.collect()
-                live = [t for t in gc.get_objects() if issubclass(type(t), torch.Tensor) and t.ndim]
+                live = [t for t in gc.get_objects() if type(t) in (torch.Tensor, torch.nn.Parameter) and t.ndim]
                 self.sizes.append(sum(t.nbytes for t in live))
 
     net, x, y = problem()
