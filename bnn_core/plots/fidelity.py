@@ -67,7 +67,7 @@ def named_against_cost(panels: Mapping[str, tuple[Sequence[Record], str, str]], 
         ax.set(title=title, xscale="log", xlabel="cost (plain training = 1)", ylabel=name, xlim=(0.0018, 1200))
         ax.set_xticks([1, 10, 100], ["1", "10", "100"])
         ax.set_ylim(bottom=0)
-        for label, shift in (("hmc-again", (0, -14)), ("mclmc", (12, 7))):  # far from the rest, so named in place
+        for label, shift in (("hmc-again", (0, -14)), ("mclmc", (24, 1))):  # far from the rest, so named in place
             if alone := places.pop(label, None):
                 ax.annotate(names.get(label, label), alone, shift, textcoords="offset points", ha="center", fontsize=9)
         cheap = {label: place for label, place in places.items() if place[0] < 3}
