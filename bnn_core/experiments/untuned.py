@@ -18,7 +18,7 @@ from .tabular import Tabular, parted
 LEVEL = 0.9  # of the intervals
 DEPARTURES = (
     "the rows mclmc and estimator are the package's defaults, which were developed on validation rows of concrete, "
-    "energy and yacht. Those are test rows of other splits, which flatters both a little",
+    "energy, yacht and red wine. Those are test rows of other splits, which flatters both a little",
     "the estimator has its own network, of three layers of 16 SiLU units, and a noise that varies with the inputs",
     "the trees are scikit-learn's histogram gradient boosting. Inside each split, the last fifth of the training rows "
     "chooses their size and number. Its errors give their noise and their conformal interval, and the trees are then "
