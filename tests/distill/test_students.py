@@ -157,9 +157,9 @@ def test_live_tensor_memory_of_distillation_does_not_grow_with_steps():
 
     net, x, y = problem()
     observers = [*students(net).values(), bnn.RunningAverage({"x": x}), bnn.SampleBank(capacity=2), Census()]
-    bnn.run_chain(
-        net, (x, y), bnn.SGLD(net.parameters(), 1e-3, 40), observers, steps=100, burn_in=0, batch_size=10, seed=0
-    )
+    options = {"steps": 100, "burn_in": 0, "batch_size": 10, "seed": 0}
+    # The check keeps ten looks at the samples, which fill up over a chain of any length.
+    bnn.run_chain(net, (x, y), bnn.SGLD(net.parameters(), 1e-3, 40), observers, check=False, **options)
     early, late = observers[-1].sizes
     assert late <= early
 
